@@ -1,0 +1,217 @@
+//! Tensors that own their memory on the CPU.
+
+use std::{any::Any, sync::Arc};
+
+use crate::{
+    AnyOut, AnyView, DType, Dim, Element, Kind, Meta, Result, Scalar, Shape, View,
+    buffer::Buffer,
+    ensure, error,
+    layout::{self, Geometry, Placement, Strides},
+    match_dtype,
+};
+
+/// What keeps a tensor's memory alive.
+enum Owner {
+    Buffer(#[expect(dead_code, reason = "held for its drop")] Buffer),
+    /// A user's `Vec`.
+    Vec(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),
+    /// The tensor that this one views, which is never a view itself.
+    Base(Arc<Dense>),
+}
+
+/// A strided tensor in CPU memory. Views share the memory of their base, and nothing writes to shared memory.
+pub struct Dense {
+    meta: Meta,
+    strides: Strides,
+    first: *mut u8,
+    len: usize,
+    contiguous: bool,
+    owner: Owner,
+}
+
+// SAFETY: the memory is owned, and written only through `&mut self` while nothing else shares it.
+unsafe impl Send for Dense {}
+// SAFETY: as above.
+unsafe impl Sync for Dense {}
+
+fn known(shape: &Shape) -> Result<&[usize]> {
+    shape.known().ok_or_else(|| error!(Shape, "a tensor with data cannot have the shape {shape}"))
+}
+
+impl Dense {
+    /// A row-major tensor with arbitrary values, for a kernel to fill.
+    #[inline]
+    pub fn allocate(dtype: DType, shape: Shape) -> Result<Self> {
+        let len = layout::checked_count(known(&shape)?, dtype)?;
+        let buffer = Buffer::new(dtype, len)?;
+        Ok(Self::row_major(Meta::new(dtype, shape), buffer.as_ptr(), len, Owner::Buffer(buffer)))
+    }
+
+    #[inline]
+    fn row_major(meta: Meta, first: *mut u8, len: usize, owner: Owner) -> Self {
+        Self { strides: layout::row_major(meta.shape.extents()), meta, first, len, contiguous: true, owner }
+    }
+
+    /// Takes over `data`, without a copy.
+    pub fn from_vec<T: Element>(mut data: Vec<T>, shape: &[usize]) -> Result<Self> {
+        View::new(&data, shape)?;
+        Ok(Self::row_major(
+            Meta::new(T::DTYPE, shape),
+            data.as_mut_ptr().cast(),
+            data.len(),
+            Owner::Vec(Box::new(data)),
+        ))
+    }
+
+    /// Copies `data`.
+    pub fn from_slice<T: Element>(data: &[T], shape: &[usize]) -> Result<Self> {
+        View::new(data, shape)?;
+        let mut dense = Self::allocate(T::DTYPE, shape.into())?;
+        dense.out()?.typed()?.copy_from_slice(data);
+        Ok(dense)
+    }
+
+    /// Copies row-major elements from their bytes, in the machine's byte order. Any nonzero byte is a true `bool`.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
+        let expected = layout::checked_count(shape, dtype)? * dtype.size();
+        ensure!(bytes.len() == expected, Shape, "{dtype}{shape:?} takes {expected} bytes, but got {}", bytes.len());
+        let dense = Self::allocate(dtype, shape.into())?;
+        // SAFETY: the buffer is new and this long, and bools are made valid before anything reads them.
+        let target = unsafe { std::slice::from_raw_parts_mut(dense.first, expected) };
+        target.copy_from_slice(bytes);
+        if dtype == DType::Bool {
+            target.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(dense)
+    }
+
+    /// A 0-d tensor. A number that `dtype` cannot hold is an error.
+    pub fn from_scalar(value: Scalar, dtype: DType) -> Result<Self> {
+        match_dtype!(dtype, T => Self::from_slice(&[value.to::<T>()?], &[]))
+    }
+
+    /// Another view of `base`'s memory. Leaving that memory is an error.
+    #[inline]
+    pub fn place(base: &Arc<Self>, shape: Shape, placement: Placement) -> Result<Self> {
+        let view = base.view().place(known(&shape)?, &placement)?;
+        let (first, len, contiguous) = (view.as_ptr().cast_mut(), view.len(), view.is_contiguous());
+        let owner = Owner::Base(Arc::clone(if let Owner::Base(root) = &base.owner { root } else { base }));
+        Ok(Self { meta: Meta::new(base.dtype(), shape), strides: placement.strides, first, len, contiguous, owner })
+    }
+
+    /// The dtype and shape.
+    #[inline]
+    pub fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.meta.dtype
+    }
+
+    /// The extent of each axis.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.meta.shape.extents()
+    }
+
+    /// The shape and strides.
+    #[inline]
+    pub fn geometry(&self) -> Geometry<'_> {
+        Geometry { shape: self.shape(), strides: &self.strides }
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Whether the elements lie in row-major order with no gaps.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.contiguous
+    }
+
+    /// The tensor as a kernel's input.
+    #[inline]
+    pub fn view(&self) -> AnyView<'_> {
+        // SAFETY: the layout was checked when the tensor was made, and the borrow keeps the memory alive and unwritten.
+        unsafe {
+            if self.contiguous {
+                AnyView::from_raw_row_major(self.dtype(), self.first, self.shape())
+            } else {
+                AnyView::from_raw(self.dtype(), self.first, self.shape(), &self.strides)
+            }
+        }
+    }
+
+    /// Whether the tensor can be a kernel's output: it is contiguous, and alone in holding all of its memory.
+    #[inline]
+    pub fn is_writable(&mut self) -> bool {
+        self.contiguous
+            && match &mut self.owner {
+                Owner::Base(base) => Arc::get_mut(base).is_some_and(|base| base.len == self.len),
+                Owner::Buffer(_) | Owner::Vec(_) => true,
+            }
+    }
+
+    /// The tensor as a kernel's output, if it [is writable](Self::is_writable).
+    #[inline]
+    pub fn out(&mut self) -> Result<AnyOut<'_>> {
+        ensure!(self.is_writable(), Argument, "a tensor that is strided or shares its memory cannot be written");
+        // SAFETY: the memory is row-major and ours alone, and the borrow keeps it so.
+        Ok(unsafe { AnyOut::from_raw(self.dtype(), self.first, self.shape()) })
+    }
+}
+
+/// Some rows of a tensor that is zero elsewhere. A row may be listed more than once, and then stands for the sum.
+pub struct SelectedRows {
+    meta: Meta,
+    rows: Arc<Dense>,
+    values: Arc<Dense>,
+}
+
+impl SelectedRows {
+    /// Row `i` of `values` is row `rows[i]` of a tensor with `height` rows. `rows` is 1-D `int64`.
+    pub fn new(rows: Arc<Dense>, values: Arc<Dense>, height: usize) -> Result<Self> {
+        let listed = rows.view().typed::<i64>().map_err(|error| error.context("`rows`"))?;
+        ensure!(
+            listed.rank() == 1 && values.shape().first() == Some(&listed.len()),
+            Shape,
+            "`rows` is {} and `values` is {}; expected one index for each row of values",
+            rows.meta,
+            values.meta
+        );
+        if let Some(row) = listed.to_vec()?.into_iter().find(|&row| !usize::try_from(row).is_ok_and(|row| row < height))
+        {
+            return Err(error!(Index, "`rows` holds {row}; expected at least 0 and less than {height}"));
+        }
+        let shape = values.meta.shape.with(0, Dim::new(height));
+        layout::checked_count(shape.extents(), values.dtype())?;
+        Ok(Self { meta: Meta { dtype: values.dtype(), shape, kind: Kind::SelectedRows }, rows, values })
+    }
+
+    /// The dtype, and the shape at full height.
+    pub fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    /// The index of each stored row.
+    pub fn rows(&self) -> &Arc<Dense> {
+        &self.rows
+    }
+
+    /// The stored rows.
+    pub fn values(&self) -> &Arc<Dense> {
+        &self.values
+    }
+}

@@ -1,0 +1,251 @@
+//! A fused elementwise computation: a list of precompiled loops, to be run block by block in one pass over memory.
+
+use std::mem::MaybeUninit;
+
+use smallvec::SmallVec;
+
+use crate::{AnyOut, AnyView, Cpu, DType, Element, Result, Scalar, ensure};
+
+/// The most operands that one loop takes.
+pub const MAX_ARITY: usize = 4;
+
+/// The first element of each operand of a loop.
+pub type Pointers = [*const u8; MAX_ARITY];
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// The operands of a functor: one element, or a tuple of up to four.
+pub trait Lanes: Copy + sealed::Sealed + 'static {
+    /// The dtype of each operand.
+    const DTYPES: &'static [DType];
+
+    /// Element `i` of each input.
+    ///
+    /// # Safety
+    /// Each input must have more than `i` valid elements of its dtype.
+    unsafe fn read(inputs: &Pointers, i: usize) -> Self;
+}
+
+impl<T: Element> sealed::Sealed for T {}
+
+impl<T: Element> Lanes for T {
+    const DTYPES: &'static [DType] = &[T::DTYPE];
+
+    #[inline(always)]
+    unsafe fn read(inputs: &Pointers, i: usize) -> Self {
+        // SAFETY: the caller keeps `i` in bounds.
+        unsafe { inputs[0].cast::<T>().add(i).read() }
+    }
+}
+
+macro_rules! tuple_lanes {
+    ($($T:ident $n:tt),*) => {
+        impl<$($T: Element),*> sealed::Sealed for ($($T,)*) {}
+
+        impl<$($T: Element),*> Lanes for ($($T,)*) {
+            const DTYPES: &'static [DType] = &[$($T::DTYPE),*];
+
+            #[inline(always)]
+            unsafe fn read(inputs: &Pointers, i: usize) -> Self {
+                // SAFETY: the caller keeps `i` in bounds.
+                unsafe { ($(inputs[$n].cast::<$T>().add(i).read(),)*) }
+            }
+        }
+    };
+}
+
+tuple_lanes!(A 0, B 1);
+tuple_lanes!(A 0, B 1, C 2);
+tuple_lanes!(A 0, B 1, C 2, D 3);
+
+/// A functor's fields, inline, so that a step needs no allocation.
+#[derive(Clone, Copy, Debug)]
+#[repr(align(16))]
+pub struct Params([MaybeUninit<u8>; 48]);
+
+impl Params {
+    /// Stores `functor`, which may have at most 48 bytes.
+    #[inline]
+    pub fn new<F: Copy + Send + Sync + 'static>(functor: F) -> Self {
+        const { assert!(size_of::<F>() <= size_of::<Self>(), "a functor may have at most 48 bytes") };
+        const { assert!(align_of::<F>() <= align_of::<Self>()) };
+        let mut params = Self([MaybeUninit::uninit(); 48]);
+        // SAFETY: the size and alignment were checked above.
+        unsafe { params.0.as_mut_ptr().cast::<F>().write(functor) };
+        params
+    }
+
+    /// The functor that was stored.
+    ///
+    /// # Safety
+    /// `F` must be the type given to [`new`](Self::new).
+    #[inline(always)]
+    pub unsafe fn get<F: Copy>(&self) -> F {
+        // SAFETY: the caller names the type that was written.
+        unsafe { self.0.as_ptr().cast::<F>().read() }
+    }
+}
+
+/// Computes `count` elements from contiguous inputs into a contiguous output that overlaps none of them.
+pub type Loop = unsafe fn(&Params, inputs: &Pointers, out: *mut u8, count: usize) -> Result<()>;
+
+/// One functor's loop, compiled for one dtype and instruction set.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    run: Loop,
+    params: Params,
+    inputs: &'static [DType],
+    output: DType,
+    cost: u16,
+}
+
+impl Step {
+    /// A step that costs `cost` float32 additions per element.
+    ///
+    /// # Safety
+    /// `run` must be sound on this processor for these `params` and any valid elements of these dtypes, and must write
+    /// only valid elements.
+    #[inline]
+    pub unsafe fn new(run: Loop, params: Params, inputs: &'static [DType], output: DType, cost: u16) -> Self {
+        Self { run, params, inputs, output, cost }
+    }
+
+    /// The dtype of each operand.
+    #[inline]
+    pub fn inputs(&self) -> &'static [DType] {
+        self.inputs
+    }
+
+    /// The dtype of the result.
+    #[inline]
+    pub fn output(&self) -> DType {
+        self.output
+    }
+
+    /// The work per element, in the units of [`Cpu::for_each`].
+    #[inline]
+    pub fn cost(&self) -> usize {
+        self.cost.into()
+    }
+
+    /// Runs the loop.
+    ///
+    /// # Safety
+    /// There must be `count` valid elements of the step's dtypes at each input, and room for as many at `out`, which
+    /// must overlap no input.
+    #[inline]
+    pub unsafe fn run(&self, inputs: &Pointers, out: *mut u8, count: usize) -> Result<()> {
+        // SAFETY: the caller's promise and that of `new` are all that a loop needs.
+        unsafe { (self.run)(&self.params, inputs, out, count) }
+    }
+}
+
+/// A value of a [`Program`]: the position of the node that computes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reg(u32);
+
+impl Reg {
+    /// The position in [`Program::nodes`].
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// How one value of a [`Program`] is computed.
+#[derive(Clone, Copy, Debug)]
+pub enum Node {
+    /// The program's input with this number.
+    Input(usize),
+    /// The same number in every lane.
+    Constant(Scalar),
+    /// An earlier value, cast to this node's dtype.
+    Convert(Reg),
+    /// A loop over earlier values, one for each of the step's inputs.
+    Apply(Step, [Reg; MAX_ARITY]),
+}
+
+/// A list of nodes in which every operand is an earlier node of the dtype that its user expects.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    nodes: SmallVec<[(Node, DType); 8]>,
+}
+
+impl Program {
+    /// Each node with the dtype of its value.
+    #[inline]
+    pub fn nodes(&self) -> &[(Node, DType)] {
+        &self.nodes
+    }
+
+    /// Removes every node and keeps the memory.
+    pub fn clear(&mut self) {
+        self.nodes.clear();
+    }
+
+    #[inline]
+    fn push(&mut self, node: Node, dtype: DType) -> Reg {
+        self.nodes.push((node, dtype));
+        Reg(self.nodes.len() as u32 - 1)
+    }
+
+    /// Reads input `number`, which has `dtype`.
+    #[inline]
+    pub fn input(&mut self, number: usize, dtype: DType) -> Reg {
+        self.push(Node::Input(number), dtype)
+    }
+
+    /// A number, cast to `dtype`.
+    #[inline]
+    pub fn constant(&mut self, value: Scalar, dtype: DType) -> Reg {
+        self.push(Node::Constant(value), dtype)
+    }
+
+    /// `value`, which must be of this program, as `dtype`. Each conversion is done once.
+    #[inline]
+    pub fn convert(&mut self, value: Reg, dtype: DType) -> Reg {
+        if self.nodes[value.index()].1 == dtype {
+            return value;
+        }
+        let done = |(node, to): &(Node, DType)| matches!(node, Node::Convert(from) if *from == value) && *to == dtype;
+        match self.nodes.iter().rposition(done) {
+            Some(position) => Reg(position as u32),
+            None => self.push(Node::Convert(value), dtype),
+        }
+    }
+
+    /// Applies `step` to `operands`, each converted to the dtype that the step takes.
+    #[inline]
+    pub fn apply(&mut self, step: Step, operands: &[Reg]) -> Result<Reg> {
+        let arity = step.inputs.len();
+        ensure!(operands.len() == arity, Argument, "the functor takes {arity} operands, but got {}", operands.len());
+        let mut converted = [Reg::default(); MAX_ARITY];
+        for ((slot, &operand), &dtype) in converted.iter_mut().zip(operands).zip(step.inputs) {
+            *slot = self.convert(operand, dtype);
+        }
+        Ok(self.push(Node::Apply(step, converted), step.output))
+    }
+}
+
+/// Where an input of a [`Program`] is.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    /// In a tensor that broadcasts to the shape that the program runs over.
+    View(AnyView<'a>),
+    /// In the output with this number, which the program overwrites.
+    Output(usize),
+}
+
+/// A value that a [`Program`] keeps, and the output of the same dtype that takes it.
+pub type Sink<'a> = (Reg, AnyOut<'a>);
+
+/// The CPU's type-erased drivers. The kernels provide them, and the runtime calls them without depending on those.
+#[derive(Clone, Copy, Debug)]
+pub struct Drivers {
+    /// Runs a program over the shape that all its outputs have.
+    pub fuse: fn(&Cpu, &Program, &[Source], &mut [Sink]) -> Result<()>,
+    /// Copies a tensor into an output of the same number of elements, casting if the dtypes differ.
+    pub copy: fn(&Cpu, AnyView, AnyOut) -> Result<()>,
+}

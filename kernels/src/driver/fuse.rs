@@ -1,0 +1,76 @@
+//! The fusion engine: runs a [`Program`] block by block, so that its temporaries never leave the L1 cache.
+//!
+//! A single op, a cast, a composite, a gradient rule and a fused part of a graph all run here.
+
+mod plan;
+mod walk;
+
+use std::{ops::Range, ptr};
+
+use opsmith_core::{
+    Cpu, Result,
+    program::{MAX_ARITY, Program, Sink, Source},
+};
+use smallvec::{SmallVec, smallvec};
+
+use self::{
+    plan::{Action, Place, Plan},
+    walk::Block,
+};
+use super::stream::Stream;
+
+/// Runs `program` over the shape of the sinks, which must all have the same one.
+pub fn run(cpu: &Cpu, program: &Program, sources: &[Source], sinks: &mut [Sink]) -> Result<()> {
+    let Some(plan) = Plan::new(cpu, program, sources, sinks)? else { return Ok(()) };
+    let units = plan.walk.units();
+    cpu.for_each(units, plan.cost.saturating_mul(plan.walk.len()) / units, |units| run_units(cpu, &plan, units))
+}
+
+fn run_units(cpu: &Cpu, plan: &Plan, units: Range<usize>) -> Result<()> {
+    let mut memory = cpu.plain_scratch::<u8>(plan.slots * plan.slot_bytes)?;
+    let first_slot = memory.as_mut_ptr();
+    let slot = |number: usize| first_slot.wrapping_add(number * plan.slot_bytes);
+    // Where each node's values are in the current block.
+    let mut values: SmallVec<[*const u8; 16]> = smallvec![ptr::null(); plan.nodes];
+    let mut readers: SmallVec<[_; 4]> = plan.inputs.iter().map(|input| plan.walk.reader(input, units.start)).collect();
+    let stream = plan.streams.then(|| Stream::new(cpu));
+
+    for constant in &plan.constants {
+        // SAFETY: a slot holds a whole block of any of the program's dtypes.
+        unsafe { constant.fill(slot(constant.slot), plan.walk.block_len()) };
+        values[constant.node] = slot(constant.slot);
+    }
+    for block @ Block { start, len, .. } in plan.walk.blocks(units) {
+        for (input, reader) in plan.inputs.iter().zip(&mut readers) {
+            // SAFETY: the blocks come in order from the reader's first unit, and the slot is the input's own.
+            values[input.node] = unsafe { reader.read(block, slot(input.slot)) };
+        }
+        for Action { node, step, operands, place } in &plan.actions {
+            let out = match *place {
+                Place::Slot(number) => slot(number),
+                Place::Output(first) => first.wrapping_add(start * step.output().size()),
+            };
+            let operands: [_; MAX_ARITY] = std::array::from_fn(|i| values[operands[i].index()]);
+            // SAFETY: the program matches operands to steps by dtype, and the plan gives a step a place that none of
+            // its operands has. No other thread has this block.
+            unsafe { step.run(&operands, out, len)? };
+            values[*node] = out;
+        }
+        for store in &plan.stores {
+            let (from, to, bytes) =
+                (values[store.node], store.first.wrapping_add(start * store.size), len * store.size);
+            // SAFETY: this block of the output is ours, and the plan keeps every stored value out of the outputs that
+            // are stored to.
+            unsafe {
+                match &stream {
+                    Some(stream) if !store.in_place => stream.write(from, to, bytes),
+                    _ => ptr::copy_nonoverlapping(from, to, bytes),
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;

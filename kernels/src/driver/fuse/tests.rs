@@ -1,0 +1,75 @@
+use opsmith_core::{
+    Out, Scalar, View,
+    layout::{self, Placement},
+    program::Reg,
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::*;
+use crate::prelude::{DType, Functor};
+
+#[derive(Clone, Copy)]
+struct Mix;
+
+impl Functor<(i64, i64)> for Mix {
+    type Out = i64;
+    const COST: u16 = 100;
+
+    fn apply(&self, (x, y): (i64, i64)) -> i64 {
+        3 * x - y
+    }
+}
+
+/// Computes `t = mix(x, y)` and `mix(mix(t, 5), x)` from an int32 `x` and an int64 `y`.
+fn program(cpu: &Cpu) -> Result<(Program, Reg, Reg)> {
+    let mut program = Program::default();
+    let (x, y) = (program.input(0, DType::Int32), program.input(1, DType::Int64));
+    let five = program.constant(Scalar::Int(5), DType::Int64);
+    let first = program.apply(Mix.lower(cpu), &[x, y])?;
+    let shifted = program.apply(Mix.lower(cpu), &[first, five])?;
+    let second = program.apply(Mix.lower(cpu), &[shifted, x])?;
+    Ok((program, first, second))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn any_strides_and_an_overwritten_input_match_a_plain_loop(
+        axes in prop::collection::vec(
+            (prop::sample::select(vec![0usize, 1, 2, 3, 7, 40, 300, 1100]), prop::sample::select(vec![-1isize, 0, 1, 2, 7])),
+            0..4,
+        ).prop_filter("small", |axes| axes.iter().map(|axis| axis.0).product::<usize>() < 50_000),
+        threads in 1usize..4,
+    ) {
+        let (shape, strides): (layout::Extents, layout::Strides) = axes.into_iter().unzip();
+        let reach = layout::reach(&shape, &strides).unwrap();
+        let (memory, placement): (Vec<i32>, _) = ((0..reach.len() as i32).collect(), Placement { strides, offset: -reach.start });
+        let x = View::strided(&memory, &shape, &placement)?;
+        let y: Vec<i64> = (0..x.len() as i64).map(|i| i * i).collect();
+        let (mut first, mut second) = (y.clone(), vec![0i64; y.len()]);
+
+        let cpu = Cpu::current().with_threads(threads);
+        let (program, first_reg, second_reg) = program(&cpu)?;
+        let sinks = &mut [(first_reg, Out::new(&mut first, &shape)?.erase()), (second_reg, Out::new(&mut second, &shape)?.erase())];
+        run(&cpu, &program, &[Source::View(x.erase()), Source::Output(0)], sinks)?;
+
+        for (i, x) in x.to_vec()?.into_iter().map(i64::from).enumerate() {
+            let expected = 3 * x - y[i];
+            prop_assert_eq!((first[i], second[i]), (expected, 3 * (3 * expected - 5) - x));
+        }
+    }
+}
+
+#[test]
+fn a_streamed_output_with_unaligned_ends_is_whole() -> Result<()> {
+    let shape = [3_000_001];
+    let (x, mut out): (Vec<i32>, _) = ((0..shape[0] as i32).collect(), vec![-1i64; shape[0] + 1]);
+    crate::driver::copy::copy(
+        &Cpu::current(),
+        View::new(&x, &shape)?.erase(),
+        Out::new(&mut out[1..], &shape)?.erase(),
+    )?;
+    assert!(out.into_iter().eq(-1..shape[0] as i64));
+    Ok(())
+}
