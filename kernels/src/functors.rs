@@ -1,1 +1,103 @@
-//! The `functors` kernels.
+//! The formulas of the elementwise ops, each named after its op, and the two such ops that need a kernel.
+
+use opsmith_core::program::{Program, Source};
+use smallvec::SmallVec;
+
+use crate::{driver::fuse, prelude::*};
+
+/// Implements [`Functor`] from a closure. It may start with a `cost`, and end with the `special` operands, by a
+/// condition on the same names, and their result.
+macro_rules! formula {
+    (
+        $Name:ident $(<$($T:ident: $Bound:path),*>)? $(, cost $cost:literal)?, |$args:tt: $Args:ty| -> $Out:ty $body:block
+        $(, special if $is_special:expr => $special:expr)?
+    ) => {
+        impl$(<$($T: $Bound),*>)? Functor<$Args> for $Name {
+            type Out = $Out;
+            $(const COST: u16 = $cost;)?
+
+            #[inline(always)]
+            fn apply(&self, $args: $Args) -> $Out $body
+
+            formula!(@special $args: $Args $(, $is_special => $special)?);
+        }
+    };
+    (@special $args:tt: $Args:ty) => {};
+    (@special $args:tt: $Args:ty, $is_special:expr => $special:expr) => {
+        #[inline(always)]
+        #[allow(unused_variables, reason = "the condition need not read every operand")]
+        fn is_special(&self, $args: $Args) -> bool {
+            $is_special
+        }
+
+        fn special(&self, $args: $Args) -> Result<Self::Out> {
+            $special
+        }
+    };
+}
+
+/// Declares functors that have no attributes, each with its first [`formula`].
+macro_rules! functors {
+    ($($(#[$doc:meta])+ $Name:ident { $($formula:tt)* })*) => {$(
+        $(#[$doc])+
+        #[derive(Clone, Copy, Debug)]
+        pub struct $Name;
+
+        formula!($Name $($formula)*);
+    )*};
+}
+
+mod activation;
+mod arithmetic;
+mod complex;
+mod division;
+mod logic;
+mod power;
+mod transcendental;
+
+pub use self::{activation::*, arithmetic::*, complex::*, division::*, logic::*, power::*, transcendental::*};
+
+/// The shape rule of `cast`, which also refuses to drop an imaginary part.
+pub fn cast_shape(x: &Meta, dtype: DType) -> Result<Shape> {
+    ensure!(
+        dtype.is_complex() || !x.dtype.is_complex(),
+        DType,
+        "`x` is {} and `dtype` is {dtype}; expected complex64 or complex128, or take `real`, `imag` or `abs` first",
+        x.dtype
+    );
+    Ok(x.shape.clone())
+}
+
+/// Converts `x` to the dtype of `out`.
+pub fn cast<T: Element>(cpu: &Cpu, x: View<T>, _dtype: DType, out: AnyOut) -> Result<()> {
+    copy(cpu, x.erase(), out)
+}
+
+/// The shape rule of `add_n`: the one shape that all inputs have.
+pub fn add_n_shape(inputs: &[&Meta]) -> Result<Shape> {
+    ensure!(!inputs.is_empty(), Argument, "`inputs` is empty; expected at least one tensor");
+    inputs.iter().enumerate().try_fold(Shape::unknown(), |shape, (i, input)| {
+        let both = shape.unify(&input.shape);
+        both.ok_or_else(|| error!(Shape, "`inputs[{i}]` has shape {}; expected {shape}, as before it", input.shape))
+    })
+}
+
+/// Adds `inputs` in order, in one pass over memory.
+pub fn add_n<T: Element<Wide: Number>>(cpu: &Cpu, inputs: &[View<T>], out: Out<T>) -> Result<()> {
+    let sources: SmallVec<[_; 8]> = inputs.iter().map(|input| Source::View(input.erase())).collect();
+    fold(cpu, Functor::<(T::Wide, T::Wide)>::lower(Add, cpu), &sources, out.erase())
+}
+
+fn fold(cpu: &Cpu, step: opsmith_core::program::Step, sources: &[Source], out: AnyOut) -> Result<()> {
+    let mut program = Program::default();
+    let mut total = program.input(0, out.dtype());
+    for number in 1..sources.len() {
+        let next = program.input(number, out.dtype());
+        total = program.apply(step, &[total, next])?;
+    }
+    let total = program.convert(total, out.dtype());
+    fuse::run(cpu, &program, sources, &mut [(total, out)])
+}
+
+#[cfg(test)]
+mod tests;
