@@ -2,7 +2,7 @@
 
 use std::{any::Any, sync::Arc};
 
-use crate::Result;
+use crate::{DType, Result, layout::Placement};
 
 /// An allocation on a device. The backend downcasts it to its own type, and frees it on drop.
 pub type DeviceMemory = Arc<dyn Any + Send + Sync>;
@@ -27,6 +27,18 @@ pub trait Backend: Any + Send + Sync {
 
     /// Waits for the work that writes `memory`, and copies all of it out.
     fn download(&self, device: usize, memory: &DeviceMemory) -> Result<Vec<u8>>;
+
+    /// A row-major copy of a strided tensor, made on the device. With `None`, the default, it goes by way of the CPU.
+    fn pack(
+        &self,
+        _device: usize,
+        _memory: &DeviceMemory,
+        _dtype: DType,
+        _shape: &[usize],
+        _placement: &Placement,
+    ) -> Result<Option<DeviceMemory>> {
+        Ok(None)
+    }
 
     /// Waits for all work issued to the device.
     fn synchronize(&self, device: usize) -> Result<()>;

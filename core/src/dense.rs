@@ -47,6 +47,23 @@ impl Dense {
         Ok(Self::row_major(Meta::new(dtype, shape), buffer.as_ptr(), len, Owner::Buffer(buffer)))
     }
 
+    /// [`allocate`](Self::allocate) with this tensor's shape, which spares a small op the checks.
+    #[inline]
+    pub fn allocate_like(&self, dtype: DType) -> Result<Arc<Self>> {
+        if !self.contiguous || dtype.size() > self.dtype().size() {
+            return Self::allocate(dtype, self.meta.shape.clone()).map(Arc::new);
+        }
+        let buffer = Buffer::new(dtype, self.len)?;
+        Ok(Arc::new(Self {
+            meta: Meta::new(dtype, self.meta.shape.clone()),
+            strides: layout::copy_small(&self.strides, 0),
+            first: buffer.as_ptr(),
+            len: self.len,
+            contiguous: true,
+            owner: Owner::Buffer(buffer),
+        }))
+    }
+
     #[inline]
     fn row_major(meta: Meta, first: *mut u8, len: usize, owner: Owner) -> Self {
         Self { strides: layout::row_major(meta.shape.extents()), meta, first, len, contiguous: true, owner }

@@ -167,6 +167,18 @@ pub enum Node {
     Apply(Step, [Reg; MAX_ARITY]),
 }
 
+impl Node {
+    /// The values that this one is computed from.
+    #[inline]
+    pub fn operands(&self) -> &[Reg] {
+        match self {
+            Self::Input(_) | Self::Constant(_) => &[],
+            Self::Convert(from) => std::slice::from_ref(from),
+            Self::Apply(step, operands) => &operands[..step.inputs.len()],
+        }
+    }
+}
+
 /// A list of nodes in which every operand is an earlier node of the dtype that its user expects.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
@@ -241,11 +253,14 @@ pub enum Source<'a> {
 /// A value that a [`Program`] keeps, and the output of the same dtype that takes it.
 pub type Sink<'a> = (Reg, AnyOut<'a>);
 
+/// Runs a program over a shape. An output that is smaller, and broadcasts to that shape, takes its value's sums.
+pub type Fuse = fn(&Cpu, &Program, &[usize], &[Source], &mut [Sink]) -> Result<()>;
+
 /// The CPU's type-erased drivers. The kernels provide them, and the runtime calls them without depending on those.
 #[derive(Clone, Copy, Debug)]
 pub struct Drivers {
-    /// Runs a program over the shape that all its outputs have.
-    pub fuse: fn(&Cpu, &Program, &[Source], &mut [Sink]) -> Result<()>,
+    /// Runs a program over a shape.
+    pub fuse: Fuse,
     /// Copies a tensor into an output of the same number of elements, casting if the dtypes differ.
     pub copy: fn(&Cpu, AnyView, AnyOut) -> Result<()>,
 }

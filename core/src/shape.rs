@@ -232,6 +232,19 @@ impl<const N: usize> From<[usize; N]> for Shape {
     }
 }
 
+impl<const N: usize> PartialEq<[usize; N]> for Shape {
+    fn eq(&self, extents: &[usize; N]) -> bool {
+        self.known() == Some(extents)
+    }
+}
+
+/// So that `tensor.shape() == [2, 3]` needs no `*`.
+impl<const N: usize> PartialEq<[usize; N]> for &Shape {
+    fn eq(&self, extents: &[usize; N]) -> bool {
+        **self == *extents
+    }
+}
+
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.ranked { write!(f, "{:?}", self.dims.as_slice()) } else { f.write_str("[..]") }
@@ -340,7 +353,7 @@ mod tests {
         assert_eq!(partly.broadcast(&[1, 4, 5].into()).unwrap().to_string(), "[?, 4, 5]");
         assert_eq!(partly.broadcast(&Shape::unknown()).unwrap().rank(), None);
         assert!(Shape::from([2, 3]).broadcast(&[4].into()).is_err());
-        assert_eq!(Shape::from([0]).broadcast(&[1].into()).unwrap(), [0].into());
+        assert_eq!(Shape::from([0]).broadcast(&[1].into()).unwrap(), [0]);
     }
 
     #[test]

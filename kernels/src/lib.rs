@@ -27,7 +27,7 @@ pub mod views;
 
 /// The drivers that the runtime calls.
 pub static DRIVERS: opsmith_core::program::Drivers =
-    opsmith_core::program::Drivers { fuse: driver::fuse::run, copy: driver::copy::copy };
+    opsmith_core::program::Drivers { fuse: driver::fuse::run_summing, copy: driver::copy::copy };
 
 /// What most kernels and shape rules need.
 pub mod prelude {

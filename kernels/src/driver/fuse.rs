@@ -26,6 +26,22 @@ pub fn run(cpu: &Cpu, program: &Program, sources: &[Source], sinks: &mut [Sink])
     cpu.for_each(units, plan.cost.saturating_mul(plan.walk.len()) / units, |units| run_units(cpu, &plan, units))
 }
 
+/// Runs `program` over `shape`. A sink that is smaller, and broadcasts to that shape, takes its value's sums.
+pub fn run_summing(
+    cpu: &Cpu,
+    program: &Program,
+    shape: &[usize],
+    sources: &[Source],
+    sinks: &mut [Sink],
+) -> Result<()> {
+    opsmith_core::ensure!(
+        sinks.iter().all(|(_, out)| out.shape() == shape),
+        Shape,
+        "a sink does not have shape {shape:?}"
+    );
+    run(cpu, program, sources, sinks)
+}
+
 fn run_units(cpu: &Cpu, plan: &Plan, units: Range<usize>) -> Result<()> {
     let mut memory = cpu.plain_scratch::<u8>(plan.slots * plan.slot_bytes)?;
     let first_slot = memory.as_mut_ptr();

@@ -1,0 +1,218 @@
+//! Dispatch: checks a call, notes it on the tape, and sends it to a graph, a fused program, a device or the CPU.
+
+mod borrowed;
+mod cpu;
+mod signature;
+mod small;
+
+use opsmith_core::{Cpu, DType, Dense, Meta, Result, bail, ensure, error};
+use smallvec::SmallVec;
+
+pub use self::{
+    borrowed::run_into,
+    signature::{infer, infer_array, infer_composite, infer_elementwise, infer_op},
+};
+pub(crate) use self::{
+    cpu::{known, no_view, run as run_on_cpu, spare},
+    signature::{dispatch_dtype, expected_dtype},
+};
+use crate::{
+    Args, Body, Data, Device, Effect, Gradient, InputType, Op, Operand, Outputs, Taken, Value, fusion, rebind, tape,
+    trace,
+};
+
+/// Gathers a call's tensors where the op has optional or list inputs.
+#[derive(Debug)]
+pub struct Flat<T> {
+    /// One for each tensor.
+    pub items: SmallVec<[T; 6]>,
+    /// How many each declared input has.
+    pub counts: SmallVec<[usize; 6]>,
+}
+
+impl<T> Default for Flat<T> {
+    #[inline]
+    fn default() -> Self {
+        Self { items: SmallVec::new(), counts: SmallVec::new() }
+    }
+}
+
+impl<T> Flat<T> {
+    /// Adds the tensors of the next declared input.
+    #[inline]
+    pub fn push(&mut self, input: impl IntoIterator<Item = impl Into<T>>) {
+        let before = self.items.len();
+        input.into_iter().for_each(|item| self.items.push(item.into()));
+        self.counts.push(self.items.len() - before);
+    }
+}
+
+/// Calls `op`. Each declared input has its count of `operands`; those given by value may be overwritten.
+pub fn call(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Result<Outputs> {
+    if op.def().body == Body::Functor
+        && let Some(result) = small::call(op, operands, counts)
+    {
+        return Ok(Outputs::from_iter([result?]));
+    }
+    call_on(op, operands, counts, &Device::CPU)
+}
+
+/// [`call`] for an op with one output.
+pub fn call_one(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Result<Value> {
+    if op.def().body == Body::Functor
+        && let Some(result) = small::call(op, operands, counts)
+    {
+        return result;
+    }
+    call_on(op, operands, counts, &Device::CPU)?.pop().ok_or_else(|| error!(Argument, "the op gave no output"))
+}
+
+/// The outputs of an op that has `N`.
+pub fn call_array<T: From<Value>, const N: usize>(outputs: Outputs) -> Result<[T; N]> {
+    signature::into_array(outputs.into_iter().map(T::from))
+}
+
+/// The outputs of an op that returns a list.
+pub fn call_list<T: From<Value>>(outputs: Outputs) -> Vec<T> {
+    outputs.into_iter().map(T::from).collect()
+}
+
+/// [`call`], on `device` if no operand is on another.
+pub fn call_on(op: &dyn Op, operands: &mut [Operand], counts: &[usize], device: &Device) -> Result<Outputs> {
+    if let Some(Operand::Failed(error)) = operands.iter().find(|operand| matches!(operand, Operand::Failed(_))) {
+        return Err(error.clone());
+    }
+    let resolved = if op.has_tensor_attrs() { Some(rebind(op, Ok)?) } else { None };
+    dispatch(resolved.as_deref().unwrap_or(op), operands, counts, device).map_err(|error| error.in_op(op.def().name))
+}
+
+/// What the operands of a call are, taken together.
+#[derive(Default)]
+struct Survey {
+    fused: bool,
+    traced: bool,
+    sparse: bool,
+    tracked: bool,
+    numbers: bool,
+    mixed_dtypes: bool,
+    device: Device,
+}
+
+impl Survey {
+    fn new(op: &dyn Op, dtype: DType, operands: &[Operand], counts: &[usize], home: &Device) -> Result<Self> {
+        let mut survey = Self::default();
+        let mut first: Option<(&str, &Device)> = None;
+        for ((_, input), operand) in op.def().each_input(counts).zip(operands) {
+            let Some(value) = operand.value() else {
+                survey.numbers = true;
+                continue;
+            };
+            match value.data {
+                Data::Lane(_) => survey.fused = true,
+                Data::Traced(_) => survey.traced = true,
+                _ => {}
+            }
+            if input.shape_only {
+                survey.device = value.device().clone();
+                continue;
+            }
+            survey.sparse |= value.is_sparse() && !input.sparse;
+            survey.tracked |= value.is_tracked();
+            survey.mixed_dtypes |= input.dtype == InputType::Data && value.dtype() != dtype;
+            let (name, device) = *first.get_or_insert((input.name, value.device()));
+            ensure!(
+                device == value.device() || survey.traced,
+                Device,
+                "`{name}` is on {device} but `{}` is on {}; move one with `to`",
+                input.name,
+                value.device()
+            );
+        }
+        match first {
+            Some((_, device)) => survey.device = device.clone(),
+            None if survey.device.is_cpu() => survey.device = home.clone(),
+            None => {}
+        }
+        // These would otherwise run once, while tracing, and become constants.
+        survey.traced |=
+            op.has_tensor_attrs() || (operands.is_empty() || op.def().effect != Effect::None) && trace::is_active();
+        survey.tracked = survey.tracked && tape::is_recording();
+        Ok(survey)
+    }
+}
+
+/// The description of each operand, all of which are tensors by now.
+#[inline]
+pub(crate) fn metas<'a>(operands: &'a [Operand]) -> SmallVec<[&'a Meta; 6]> {
+    let mut metas = SmallVec::new();
+    operands.iter().filter_map(Operand::value).for_each(|value| metas.push(value.meta()));
+    metas
+}
+
+fn dispatch(op: &dyn Op, operands: &mut [Operand], counts: &[usize], home: &Device) -> Result<Outputs> {
+    let def = op.def();
+    let dtype = dispatch_dtype(op, operands.iter().map(|operand| operand.value().map(Value::meta)), counts)?;
+    let survey = Survey::new(op, dtype, operands, counts, home)?;
+    if survey.numbers {
+        for ((_, input), operand) in def.each_input(counts).zip(operands.iter_mut()) {
+            let Operand::Number(number) = *operand else { continue };
+            let dtype = expected_dtype(input, dtype);
+            *operand = Operand::Owned(match survey.fused {
+                true => fusion::constant(number, dtype)?,
+                false => survey.device.place(Dense::from_scalar(number, dtype)?.into())?.into(),
+            });
+        }
+    }
+    if def.guarded {
+        let inputs = metas(operands);
+        op.check(Args::new(&inputs, counts))?;
+        if !survey.sparse && op.is_identity(Args::new(&inputs, counts))? {
+            drop(inputs);
+            return Ok(Outputs::from_iter([tape::pass_through(operands[0].take()?)]));
+        }
+    }
+    if survey.sparse {
+        return op.sparse(Taken::from_operands(operands, counts)?);
+    }
+    // The fusion engine promotes block by block; everything else gets operands that are promoted already.
+    let fuses = def.body.is_elementwise() && survey.device.is_cpu() && !survey.traced && !survey.tracked;
+    if survey.mixed_dtypes && !fuses {
+        for ((_, input), operand) in def.each_input(counts).zip(operands.iter_mut()) {
+            if input.dtype == InputType::Data && !input.shape_only && operand.tensor()?.dtype() != dtype {
+                *operand = Operand::Owned((def.support.cast)(operand.detach(), dtype)?);
+            }
+        }
+    }
+    if survey.fused {
+        return fusion::record(op, dtype, operands, counts);
+    }
+    if survey.tracked && matches!(def.gradient, Gradient::Composite) {
+        return visible(op, op.composite(Taken::from_operands(operands, counts)?)?);
+    }
+    let recording = survey.tracked.then(|| tape::Recording::start(op, operands, counts));
+    let mut outputs = if def.body == Body::Unimplemented && !survey.traced {
+        bail!(Unsupported, "the op is declared as `unimplemented`, and has no kernel yet");
+    } else if survey.traced {
+        trace::record(op, dtype, operands, counts)?
+    } else if survey.device.is_cpu() {
+        run_on_cpu(op, &Cpu::current(), dtype, operands, counts)?
+    } else {
+        survey.device.run(op, dtype, operands, counts)?
+    };
+    if let Some(recording) = recording {
+        recording.finish(&mut outputs);
+    }
+    visible(op, outputs)
+}
+
+#[inline]
+fn visible(op: &dyn Op, mut outputs: Outputs) -> Result<Outputs> {
+    outputs.truncate(outputs.len().saturating_sub(op.def().intermediates()));
+    Ok(outputs)
+}
+
+/// Runs an op's composite off the tape, where the op itself is what the tape has noted.
+pub(crate) fn run_composite(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Result<Outputs> {
+    let values = operands.iter_mut().map(|operand| Ok(operand.take()?.into_data().into()));
+    op.composite(Taken::new(values.collect::<Result<SmallVec<[Value; 4]>>>()?, counts))
+}
