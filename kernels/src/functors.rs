@@ -47,6 +47,13 @@ macro_rules! functors {
     )*};
 }
 
+/// Holds for one NaN alone. LLVM interleaves the iterations of a long vector loop only if it has a reduction, and a
+/// test for special operands is one. This is the cheapest such test, for formulas that latency would hold back.
+#[inline(always)]
+fn interleave<T: Real>(x: T) -> bool {
+    x.to_raw() == T::raw_of(u64::MAX)
+}
+
 mod activation;
 mod arithmetic;
 mod complex;

@@ -115,6 +115,17 @@ impl<const SINGLE: usize, const DOUBLE: usize> Polynomial<SINGLE, DOUBLE> {
     fn scaled_at<T: Real>(&self, factor: T, x: T) -> T {
         let mut power = if size_of::<T>() == 4 { SINGLE - 1 } else { DOUBLE - 1 };
         let mut sum = self.coefficient::<T>(power) * factor;
+        if power >= 8 {
+            // Two chains in the square halve the latency. The terms that decide the error stay with Horner's rule.
+            power -= 1;
+            let mut lower = self.coefficient::<T>(power) * factor;
+            while power > 2 {
+                power -= 2;
+                sum = sum.mul_add(x * x, self.coefficient::<T>(power + 1) * factor);
+                lower = lower.mul_add(x * x, self.coefficient::<T>(power) * factor);
+            }
+            sum = sum.mul_add(x, lower);
+        }
         while power > 0 {
             power -= 1;
             sum = sum.mul_add(x, self.coefficient::<T>(power) * factor);

@@ -2,6 +2,7 @@
 
 use opsmith_core::program::Step;
 
+use super::interleave;
 use crate::{
     driver::functor::compile,
     math::{at_least, at_most},
@@ -12,11 +13,11 @@ functors! {
     /// `max(x, 0)`. NaN stays NaN.
     Relu { <T: Real>, |x: T| -> T { at_least(x, T::ZERO) } }
     /// `1 / (1 + e^-x)`
-    Sigmoid { <T: Real>, cost 3, |x: T| -> T { math::sigmoid(x) } }
+    Sigmoid { <T: Real>, cost 3, |x: T| -> T { math::sigmoid(x) }, special if interleave(x) => Ok(x) }
     /// `x sigmoid(x)`
     Silu { <T: Real>, cost 4, |x: T| -> T { math::silu(x) } }
     /// `ln(1 + e^x)`
-    Softplus { <T: Real>, cost 5, |x: T| -> T { math::softplus(x) } }
+    Softplus { <T: Real>, cost 5, |x: T| -> T { math::softplus(x) }, special if interleave(x) => Ok(x) }
     /// `x clip(x + 3, 0, 6) / 6`
     Hardswish { <T: Real>, |x: T| -> T {
         let gate = at_most(at_least((x + T::of(3.0)) * T::of(1.0 / 6.0), T::ZERO), T::ONE);
@@ -78,6 +79,8 @@ macro_rules! two_forms {
             fn apply(&self, x: T) -> T {
                 if APPROXIMATE { $tanh(x) } else { $exact(x) }
             }
+
+            formula!(@special x: T, interleave(x) => Ok(x));
         }
 
         impl<T: Real> Functor<T> for $Name {

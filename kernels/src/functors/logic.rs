@@ -13,11 +13,18 @@ pub trait Bits:
 
 impl<T: Element + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T> + Not<Output = T>> Bits for T {}
 
+/// `==`, without the branch that it has for complex numbers.
+#[inline(always)]
+fn equal<T: Element>(x: T, y: T) -> bool {
+    let (z, w) = (x.cast::<C128>(), y.cast::<C128>());
+    if T::DTYPE.is_complex() { (z.re == w.re) & (z.im == w.im) } else { x == y }
+}
+
 functors! {
     /// `x == y`
-    Equal { <T: Element>, |(x, y): (T, T)| -> bool { x == y } }
+    Equal { <T: Element>, |(x, y): (T, T)| -> bool { equal(x, y) } }
     /// `x != y`
-    NotEqual { <T: Element>, |(x, y): (T, T)| -> bool { x != y } }
+    NotEqual { <T: Element>, |(x, y): (T, T)| -> bool { !equal(x, y) } }
     /// `x < y`
     LessThan { <T: OrderedNumber>, |(x, y): (T, T)| -> bool { x < y } }
     /// `x <= y`

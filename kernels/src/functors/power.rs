@@ -1,12 +1,85 @@
 //! Powers. A constant exponent picks the cheapest loop that gives its result.
 
-use opsmith_core::program::Step;
+use std::{mem::MaybeUninit, slice};
+
+use opsmith_core::program::{Lanes, Params, Pointers, Step};
 
 use crate::{driver::functor::compile, prelude::*};
 
-functors! {
-    /// `x^y`. Ints wrap, and a negative int exponent is an error.
-    ElementwisePow { <T: Real>, cost 12, |(x, y): (T, T)| -> T { math::pow(x, y) } }
+/// `x^y`. Ints wrap, and a negative int exponent is an error.
+#[derive(Clone, Copy, Debug)]
+pub struct ElementwisePow;
+
+impl<T: Real> Functor<(T, T)> for ElementwisePow {
+    type Out = T;
+
+    #[inline(always)]
+    fn apply(&self, (x, y): (T, T)) -> T {
+        math::pow(x, y)
+    }
+
+    #[inline]
+    fn lower(self, cpu: &Cpu) -> Step {
+        General::<T> { isa: cpu.isa_limit(), monomial: None }.step()
+    }
+}
+
+/// The loop for any real power. The whole formula is too long a chain for the processor to overlap its iterations, so
+/// a block runs as two shorter loops without the special cases, and runs again in full only if it has one.
+#[derive(Clone, Copy)]
+struct General<T> {
+    isa: Isa,
+    /// A constant factor and exponent. Without them the second input has the exponents.
+    monomial: Option<(T, T)>,
+}
+
+const BLOCK: usize = 256;
+
+impl<T: Real> General<T> {
+    fn step(self) -> Step {
+        let inputs = if self.monomial.is_some() { T::DTYPES } else { <(T, T)>::DTYPES };
+        // SAFETY: `run` reads these inputs, and picks its own instruction set.
+        unsafe { Step::new(Self::run, Params::new(self), inputs, T::DTYPE, 10) }
+    }
+
+    /// # Safety
+    /// As for [`Step::run`] on what [`step`](Self::step) gives.
+    unsafe fn run(params: &Params, inputs: &Pointers, out: *mut u8, count: usize) -> Result<()> {
+        // SAFETY: the caller's promise. The second input is read only where there is one.
+        let (Self { isa, monomial }, input, out) = unsafe {
+            let input = |number: usize| slice::from_raw_parts(inputs[number].cast::<T>(), count);
+            (params.get(), input, slice::from_raw_parts_mut(out.cast::<MaybeUninit<T>>(), count))
+        };
+        let (cpu, (factor, exponent)) = (&Cpu::current().with_isa(isa), monomial.unwrap_or((T::ONE, T::ONE)));
+        let (constant, mut logs) = ([exponent; BLOCK], [[T::ZERO; BLOCK]; 2]);
+        for (start, out) in (0..count).step_by(BLOCK).zip(out.chunks_mut(BLOCK)) {
+            let (x, y) = (&input(0)[start..], if monomial.is_some() { &constant } else { &input(1)[start..] });
+            vectorize!(cpu, pow_block(factor, x, y, &mut logs, out));
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn pow_block<T: Real>(factor: T, x: &[T], y: &[T], [logs, errors]: &mut [[T; BLOCK]; 2], out: &mut [MaybeUninit<T>]) {
+    let (x, mut is_plain) = (&x[..out.len()], true);
+    for ((&x, log), error) in x.iter().zip(&mut *logs).zip(&mut *errors) {
+        let holds;
+        ((*log, *error), holds) = math::begin_plain_pow(x);
+        is_plain &= holds;
+    }
+    if is_plain {
+        for (((out, &y), &log), &error) in out.iter_mut().zip(y).zip(&*logs).zip(&*errors) {
+            let (power, holds) = math::finish_plain_pow((log, error), y);
+            out.write(factor * power);
+            is_plain &= holds;
+        }
+    }
+    if !is_plain {
+        for ((out, &x), &y) in out.iter_mut().zip(x).zip(y) {
+            out.write(factor * math::pow(x, y));
+        }
+    }
 }
 
 /// `x^y` by squaring, for `y` of at most `bits` bits.
@@ -94,18 +167,13 @@ impl<T: Real> Functor<T> for PowDerivative<T> {
     }
 }
 
-/// `factor * x^exponent`, where the exponent is `HALVES / 2` unless `HALVES` is [`ANY`].
+/// A factor times `x^(HALVES / 2)`.
 #[derive(Clone, Copy)]
-struct Monomial<T, const HALVES: i32> {
-    factor: T,
-    exponent: T,
-}
-
-const ANY: i32 = i32::MAX;
+struct Monomial<T, const HALVES: i32>(T);
 
 impl<T: Real, const HALVES: i32> Functor<T> for Monomial<T, HALVES> {
     type Out = T;
-    const COST: u16 = if HALVES == ANY { 12 } else { 2 };
+    const COST: u16 = if HALVES < 0 || HALVES == 1 { 3 } else { 1 };
 
     #[inline(always)]
     fn apply(&self, x: T) -> T {
@@ -119,9 +187,9 @@ impl<T: Real, const HALVES: i32> Functor<T> for Monomial<T, HALVES> {
             -1 => T::ONE / x.sqrt(),
             -2 => T::ONE / x,
             -4 => (T::ONE / x) * (T::ONE / x),
-            _ => math::pow(x, self.exponent),
+            _ => math::pow(x, T::of(f64::from(HALVES) / 2.0)),
         };
-        self.factor * power
+        self.0 * power
     }
 }
 
@@ -129,8 +197,8 @@ fn lower_monomial<T: Real>(cpu: &Cpu, factor: T, exponent: T) -> Step {
     macro_rules! loops {
         ($($halves:literal),*) => {
             match exponent + exponent {
-                $(halves if halves == T::of(f64::from($halves)) => compile(Monomial::<T, $halves> { factor, exponent }, cpu),)*
-                _ => compile(Monomial::<T, ANY> { factor, exponent }, cpu),
+                $(halves if halves == T::of(f64::from($halves)) => compile(Monomial::<T, $halves>(factor), cpu),)*
+                _ => General { isa: cpu.isa_limit(), monomial: Some((factor, exponent)) }.step(),
             }
         };
     }

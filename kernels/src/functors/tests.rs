@@ -101,6 +101,9 @@ fn each_loop_of_pow_matches_the_general_one() {
     for y in [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, -0.5, -1.0, -2.0, -3.0] {
         check_each(Pow { y }, &finite, |x, out| is_near(out, f64::from(x).powf(y.into())));
     }
+    let plain: Vec<f32> = (1..600u16).map(|i| f32::from(i) / 7.0).collect();
+    check_pairs(ElementwisePow, &plain, &[-3.3, 0.0, 1.7], |x, y, out| out == math::pow(x, y));
+    check_pairs(ElementwisePow, &plain, &[-21.0, 21.0], |x, y, out| out == math::pow(x, y));
     check_each(PowDerivative { y: 3.0, order: 2 }, &floats(), |x, out| is_near(out, 6.0 * f64::from(x)));
     check_each(PowDerivative { y: 2f32, order: i64::MAX }, &floats(), |_, out| out == 0.0);
 }

@@ -1,5 +1,6 @@
 //! The real functions of [`math`] as functors.
 
+use super::interleave;
 use crate::prelude::*;
 
 functors! {
@@ -32,11 +33,11 @@ functors! {
     /// `atan(x / y)` in the right quadrant.
     Atan2 { <T: Real>, cost 5, |(x, y): (T, T)| -> T { math::atan2(x, y) } }
     /// The hyperbolic sine.
-    Sinh { <T: Real>, cost 4, |x: T| -> T { math::sinh(x) } }
+    Sinh { <T: Real>, cost 4, |x: T| -> T { math::sinh(x) }, special if interleave(x) => Ok(x) }
     /// The hyperbolic cosine.
-    Cosh { <T: Real>, cost 4, |x: T| -> T { math::cosh(x) } }
+    Cosh { <T: Real>, cost 4, |x: T| -> T { math::cosh(x) }, special if interleave(x) => Ok(x) }
     /// The hyperbolic tangent.
-    Tanh { <T: Real>, cost 3, |x: T| -> T { math::tanh(x) } }
+    Tanh { <T: Real>, cost 3, |x: T| -> T { math::tanh(x) }, special if interleave(x) => Ok(x) }
     /// The error function.
-    Erf { <T: Real>, cost 5, |x: T| -> T { math::erf(x) } }
+    Erf { <T: Real>, cost 5, |x: T| -> T { math::erf(x) }, special if interleave(x) => Ok(x) }
 }

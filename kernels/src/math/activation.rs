@@ -4,7 +4,7 @@ use std::f64::consts::LOG2_E;
 
 use super::{
     at_least, at_most, by_width, exp_nonpositive,
-    exponential::{HEADROOM, exp_range, ln_2_parts, nearest_power, raised_exp, reduced_exp, scaled_expm1},
+    exponential::{HEADROOM, exp_range, ln_2_parts, nearest_power, raised_exp, reduced_exp, rough_expm1},
     logarithm::ln_from_series,
     power_of_two,
     tables::{ATANH_WIDE, ERF, ERFC_ABOVE, ERFC_BELOW, NORMAL_ABOVE, NORMAL_BELOW},
@@ -32,14 +32,15 @@ fn exp_of_product<T: Real>(a: T, b: T) -> T {
 #[inline(always)]
 pub fn erf<T: Real>(x: T) -> T {
     let a = at_most(x.abs(), by_width(4.0, 6.0));
-    scaled_expm1(ERF.at(a).mul_add(-a, -a), 0).copysign(x)
+    rough_expm1(ERF.at(a).mul_add(-a, -a)).copysign(x)
 }
 
 /// `1 - erf(x)`, as `e^(-x^2)` times a rational function, within 4 ULP.
 #[inline(always)]
 pub fn erfc<T: Real>(x: T) -> T {
     let a = at_most(x.abs(), by_width(11.0, 27.4));
-    let tail = exp_of_product(a, -a) / a.mul_add(T::of(SQRT_PI), ERFC_ABOVE.at(a) / ERFC_BELOW.at(a));
+    let slope = T::of(SQRT_PI) + ERFC_ABOVE.at(a) / ERFC_BELOW.at(a).mul_add(a, T::ONE);
+    let tail = exp_of_product(a, -a) / a.mul_add(slope, T::ONE);
     if x < T::ZERO { T::of(2.0) - tail } else { tail }
 }
 
@@ -54,7 +55,8 @@ fn bell<T: Real>(x: T) -> (T, T) {
 #[inline(always)]
 pub fn gelu<T: Real>(x: T) -> T {
     let (a, bell) = bell(x);
-    let below = a * NORMAL_BELOW.at(a);
+    // `a + a^2 Q(a)`, from the product that the exponential has computed already.
+    let below = NORMAL_BELOW.scaled_at(T::of(-2.0), a).mul_add(a * (a * T::of(-0.5)), a);
     let ratio = below / below.mul_add(T::of(SQRT_2_PI), NORMAL_ABOVE.at(a));
     ratio.mul_add(-bell, at_least(x, T::neg_zero()))
 }
@@ -63,7 +65,7 @@ pub fn gelu<T: Real>(x: T) -> T {
 #[inline(always)]
 pub fn gelu_slope<T: Real>(x: T) -> T {
     let (a, bell) = bell(x);
-    let below = NORMAL_BELOW.at(a);
+    let below = NORMAL_BELOW.at(a).mul_add(a, T::ONE);
     let ratio = below / (a * below).mul_add(T::of(SQRT_2_PI), NORMAL_ABOVE.at(a));
     let left = a.mul_add(T::of(-1.0 / SQRT_2_PI), ratio) * bell;
     if x < T::ZERO { left } else { T::ONE - left }

@@ -70,17 +70,23 @@ pub fn exp_nonpositive<T: Real>(x: T) -> T {
     raised_exp(at_least(x, exp_range().0), -HEADROOM)
 }
 
-/// `(e^x - 1) * 2^exponent`, for `x` that keeps `e^x * 2^exponent` normal.
+/// `(e^x - 1) * 2^exponent`, from `r` and a normal `2^(n + exponent)`.
 #[inline(always)]
-pub(super) fn scaled_expm1<T: Real>(x: T, exponent: i32) -> T {
-    let (r, power) = reduce(x, exponent);
+fn scaled_expm1<T: Real>((r, power): (T, T), exponent: i32) -> T {
     EXP.at(r).mul_add(r * r, r).mul_add(power, power - power_of_two::<T>(exponent))
+}
+
+/// `e^x - 1` with `ln(2)` in one part, for functions that level off as the error of that grows.
+#[inline(always)]
+pub(super) fn rough_expm1<T: Real>(x: T) -> T {
+    let (n, power) = nearest_power(x, LOG2_E, 0);
+    scaled_expm1((n.mul_add(T::of(-LN_2), x), power), 0)
 }
 
 /// `(e^x - 1) / 4`, which is finite until `cosh` overflows. It loses bits for tiny `x`.
 #[inline(always)]
 fn quarter_expm1<T: Real>(x: T) -> T {
-    scaled_expm1(at_most(x, by_width(89.5, 710.6)), -2)
+    scaled_expm1(reduce(at_most(x, by_width(89.5, 710.6)), -2), -2)
 }
 
 /// `x` itself if it is so small that its square cannot show in `value`.
@@ -120,6 +126,6 @@ pub fn cosh<T: Real>(x: T) -> T {
 #[inline(always)]
 pub fn tanh<T: Real>(x: T) -> T {
     let a = at_most(x.abs(), T::of(20.0));
-    let m = scaled_expm1(a + a, 0);
+    let m = rough_expm1(a + a);
     (m / (m + T::of(2.0))).copysign(x)
 }

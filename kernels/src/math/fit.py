@@ -34,7 +34,7 @@ def fit(f, weight, low, high, bits, above, below=1):
         errors = [abs((fdot(terms, row) - y) * w / q) for row, y, w, q in zip(rows, ys, weights, lower)]
         if step > 1:
             emphasis = [e * error / max(errors) + mpf(10)**-12 for e, error in zip(emphasis, errors)]
-    return terms[:above], [mpf(1)] + terms[above:], max(errors) * 2**bits
+    return terms[:above], terms[above:], max(errors) * 2**bits
 
 
 def literals(terms, bits):
@@ -61,9 +61,9 @@ def odd(name, function, f, high, sizes):
                mpf(high)**2, sizes)
 
 
-def tail(name, doc, f, slope, highs, sizes):
-    """`f(a) = slope a + P(a) / Q(a)`"""
-    single, double = (fit(lambda a: f(a) - rounded(slope, bits) * a, lambda a: 1 / f(a), 0, high, bits, *size)
+def rational(name, doc, f, constant, weight, highs, sizes):
+    """`f(a) = constant + P(a) / (1 + a Q(a))`, where `constant` is a function of `a` and the precision."""
+    single, double = (fit(lambda a: f(a) - constant(a, bits), weight, 0, high, bits, *size)
                       for high, bits, size in zip(highs, (24, 53), sizes))
     emit(f"{name}_ABOVE", f"`P` in {doc}", single[0], double[0], (single[2], double[2]))
     emit(f"{name}_BELOW", f"`Q` in {doc}", single[1], double[1], (single[2], double[2]))
@@ -86,7 +86,10 @@ odd("ASIN", "asin", asin, 0.5, (5, 12))
 odd("ATAN", "atan", atan, 1.0, (8, 20))
 polynomial("ERF", "`-ln(erfc(a)) = a + a P(a)` until `erf` rounds to 1.", lambda a: -log(erfc(a)) / a - 1,
            lambda a: a * max(erfc(a), mpf(10)**-16) / (1 - erfc(a)), 0, (mpf(4), mpf(6)), (8, 23))
-tail("ERFC", "`exp(-a^2) / erfc(a) = sqrt(pi) a + P(a) / Q(a)`.", lambda a: exp(-a * a) / erfc(a), sqrt(pi),
-     (mpf(10.1), mpf(27.3)), ((5, 5), (10, 11)))
-tail("NORMAL", "`exp(-a^2 / 2) / Phi(-a) = sqrt(2 pi) a + P(a) / Q(a)`.",
-     lambda a: 2 * exp(-a * a / 2) / erfc(a / sqrt(2)), sqrt(2 * pi), (mpf(14.4), mpf(38.6)), ((4, 5), (10, 11)))
+hazard = lambda a: exp(-a * a) / erfc(a)
+rational("ERFC", "`exp(-a^2) / erfc(a) = 1 + a (sqrt(pi) + P(a) / (1 + a Q(a)))`.", lambda a: (hazard(a) - 1) / a,
+         lambda a, bits: rounded(sqrt(pi), bits), lambda a: a / hazard(a), (mpf(10.1), mpf(27.3)), ((5, 5), (10, 11)))
+normal = lambda a: 2 * hazard(a / sqrt(2))
+rational("NORMAL", "`exp(-a^2 / 2) / Phi(-a) = sqrt(2 pi) a + P(a) / (1 + a Q(a))`.", normal,
+         lambda a, bits: rounded(sqrt(2 * pi), bits) * a, lambda a: (1 + 2 * exp(-4 * a)) / normal(a),
+         (mpf(14.4), mpf(38.6)), ((4, 5), (10, 11)))

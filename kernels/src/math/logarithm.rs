@@ -79,11 +79,11 @@ pub fn ln_1p<T: Real>(x: T) -> T {
     in_domain(sum, ln_of_sum(sum, x - (sum - T::ONE)).copysign(x))
 }
 
-/// `1.5 ln(x)` of a positive finite `x`, as a sum of two with about 10 more bits than one has. The factor makes the
+/// `1.5 ln(x)` from the `k` and `1 + f` of `x`, as a sum of two with about 10 more bits than one has. The factor makes the
 /// first two coefficients of the series exact: `3 s + s^3`.
 #[inline(always)]
-fn precise_ln<T: Real>(x: T) -> (T, T) {
-    let (three, (k, mantissa)) = (T::of(3.0), split(x));
+fn precise_ln<T: Real>((k, mantissa): (T, T)) -> (T, T) {
+    let three = T::of(3.0);
     let (f, inverse) = (mantissa - T::ONE, T::ONE / (mantissa + T::ONE));
     let s = f * inverse;
     let s_error = s.mul_add(-f, s.mul_add(T::of(-2.0), f)) * inverse;
@@ -100,18 +100,38 @@ fn precise_ln<T: Real>(x: T) -> (T, T) {
     (sum, (k.mul_add(high, -sum) + series) + k.mul_add(low, series_error))
 }
 
+/// `e^(y log / 1.5)` for the `log` of [`precise_ln`], as a factor and a power of two whose exponent may have wrapped.
+#[inline(always)]
+fn precise_exp<T: Real>(y: T, (log, log_error): (T, T)) -> (T, T) {
+    let ((n, power), (high, low)) = (nearest_power(y * log, LOG2_E / 1.5, 0), ln_2_parts::<T>());
+    let r = y.mul_add(log, n * (high * T::of(-1.5))) + y.mul_add(log_error, n * (low * T::of(-1.5)));
+    (reduced_exp(r * T::of(1.0 / 1.5), 0), power)
+}
+
+/// The first half of [`pow`], and whether it holds: it does for a positive normal `x`.
+#[inline(always)]
+pub(crate) fn begin_plain_pow<T: Real>(x: T) -> ((T, T), bool) {
+    let ((k, mantissa, _), least) = (split_normal(x, T::ZERO), T::min_positive_value().to_raw());
+    (precise_ln((k, mantissa)), x.to_raw() - least < T::infinity().to_raw() - least)
+}
+
+/// The second half of [`pow`], and whether it holds: it does for a normal result.
+#[inline(always)]
+pub(crate) fn finish_plain_pow<T: Real>(log: (T, T), y: T) -> (T, bool) {
+    let (factor, power) = precise_exp(y, log);
+    (factor * power, (y * log.0).abs() < T::of(1.5 * LN_2 * f64::from(T::EXPONENT_BIAS - 2)))
+}
+
 /// `x^y`, as `exp(y ln|x|)` with the exponent in extended precision, within 2.5 ULP.
 #[inline(always)]
 pub fn pow<T: Real>(x: T, y: T) -> T {
     let a = x.abs();
-    let (log, log_error) = precise_ln(a);
+    let (log, log_error) = precise_ln(split(a));
     let log = if a < T::infinity() { log } else { a };
     let log = if a == T::ZERO { T::neg_infinity() } else { log };
 
-    let (unit, rough, (high, low)) = (T::of(1.5), y * log, ln_2_parts::<T>());
-    let (n, power) = nearest_power(rough, LOG2_E / 1.5, 0);
-    let r = y.mul_add(log, n * (-unit * high)) + y.mul_add(log_error, n * (-unit * low));
-    let size = times_power(reduced_exp(r * T::of(1.0 / 1.5), 0), power, rough < T::ZERO);
+    let (unit, rough, (factor, power)) = (T::of(1.5), y * log, precise_exp(y, (log, log_error)));
+    let size = times_power(factor, power, rough < T::ZERO);
     let (lowest, highest) = exp_range::<T>();
     let size = if rough < (lowest + T::ONE) * unit { T::ZERO } else { size };
     let size = if rough > highest * unit { T::infinity() } else { size };
