@@ -1,23 +1,112 @@
 //! Copies between layouts and dtypes, and the conveniences that kernels build on that.
 
-use std::ops::Deref;
+mod block;
+mod plan;
+mod rows;
+mod transpose;
+
+use std::{ops::Deref, ptr, slice};
 
 use opsmith_core::{
-    AnyOut, AnyView, Cpu, Element, InOut, Out, Result, Scratch, View, ensure,
+    AnyOut, AnyView, Cpu, Element, InOut, Out, Result, Scratch, View, ensure, layout,
     program::{Program, Source},
 };
 
-use super::fuse;
+pub use self::block::Axis;
+use self::plan::Plan;
+pub(crate) use self::{
+    block::match_size,
+    rows::{gather_rows, join_rows},
+};
+use super::{convert, fuse};
 
 /// Copies `from` into `to` in row-major order, casting if the dtypes differ. Their element counts must be equal.
 pub fn copy(cpu: &Cpu, from: AnyView, mut to: AnyOut) -> Result<()> {
     ensure!(from.len() == to.len(), Shape, "cannot copy {} into {}", from.meta(), to.meta());
-    // SAFETY: the same memory and number of elements.
-    let to = unsafe { AnyOut::from_raw(to.dtype(), to.as_mut_ptr(), from.shape()) };
-    let mut program = Program::default();
-    let input = program.input(0, from.dtype());
-    let result = program.convert(input, to.dtype());
-    fuse::run(cpu, &program, &[Source::View(from)], &mut [(result, to)])
+    let casts = from.dtype() != to.dtype();
+    if from.is_empty() {
+        return Ok(());
+    }
+    if let Some(bytes) = from.as_bytes().filter(|bytes| !casts && cpu.is_small(bytes.len() / 4)) {
+        bytes_mut(to).copy_from_slice(bytes);
+        return Ok(());
+    }
+    if casts && !is_transposed(&from) {
+        // SAFETY: the same memory and number of elements.
+        let to = unsafe { AnyOut::from_raw(to.dtype(), to.as_mut_ptr(), from.shape()) };
+        let mut program = Program::default();
+        let input = program.input(0, from.dtype());
+        let result = program.convert(input, to.dtype());
+        return fuse::run(cpu, &program, &[Source::View(from)], &mut [(result, to)]);
+    }
+    let (strides, dense) = (from.strides(), layout::row_major(from.shape()));
+    let cast = casts.then(|| convert::step(cpu, from.dtype(), to.dtype()));
+    let axes = &mut axes(from.shape(), &strides, &dense);
+    let plan = Plan::new(from.as_ptr(), to.as_mut_ptr(), from.dtype().size(), axes, cast)?;
+    // SAFETY: the axes reach the elements of the view, and each element of the output once.
+    unsafe { plan.run(cpu) }
+}
+
+/// Whether an elementwise op would do better to [pack](packed) this operand first: its rows run across its memory.
+pub fn is_transposed(view: &AnyView) -> bool {
+    if view.is_contiguous() || view.len() < 256 {
+        return false;
+    }
+    let strides = view.strides();
+    let axes = view.shape().iter().zip(&strides).filter(|&(&extent, _)| extent > 1);
+    let mut steps = axes.map(|(_, stride)| stride.unsigned_abs());
+    steps.next_back().is_some_and(|last| steps.any(|step| step != 0 && step < last))
+}
+
+/// The axes of a copy of `shape` between two sets of strides.
+pub fn axes<'a>(shape: &'a [usize], from: &'a [isize], to: &'a [isize]) -> impl Iterator<Item = Axis> + Clone + 'a {
+    shape.iter().zip(from).zip(to).map(|((&extent, &from), &to)| Axis { extent, from, to })
+}
+
+/// Copies the elements that `axes` reach from `offset` in `from` to those that they reach from the start of `to`.
+///
+/// `to` holds bytes of the dtype of `from`. Leaving either, or reaching a target twice, is an error.
+pub(crate) fn copy_axes(
+    cpu: &Cpu,
+    from: AnyView,
+    offset: isize,
+    to: &mut [u8],
+    axes: &mut dyn Iterator<Item = Axis>,
+) -> Result<()> {
+    let size = from.dtype().size();
+    let plan = Plan::new(from.as_ptr().wrapping_offset(offset * size as isize), to.as_mut_ptr(), size, axes, None)?;
+    ensure!(plan.stays_within(memory(from).0, to), Shape, "a strided copy from {} leaves its memory", from.meta());
+    // SAFETY: just checked.
+    unsafe { plan.run(cpu) }
+}
+
+/// Sets every element of `to` to `value`.
+pub fn fill<T: Element>(cpu: &Cpu, value: T, to: &mut [T]) -> Result<()> {
+    if size_of_val(to) <= 256 {
+        to.fill(value);
+        return Ok(());
+    }
+    let axes = &mut std::iter::once(Axis { extent: to.len(), from: 0, to: 1 });
+    let plan = Plan::new(ptr::from_ref(&value).cast(), to.as_mut_ptr().cast(), size_of::<T>(), axes, None)?;
+    // SAFETY: the axis reaches `value` and each element of `to` once.
+    unsafe { plan.run(cpu) }
+}
+
+/// [`View::memory`] as bytes, with the position of the first element still counted in elements.
+pub(crate) fn memory(view: AnyView<'_>) -> (&[u8], usize) {
+    let reach = layout::reach(view.shape(), &view.strides()).unwrap_or(0..0);
+    let size = view.dtype().size();
+    // SAFETY: a view's whole reach is valid and unwritten while it lives, and no element type has padding.
+    let all = unsafe { slice::from_raw_parts(view.as_ptr().offset(reach.start * size as isize), reach.len() * size) };
+    (all, reach.start.unsigned_abs())
+}
+
+/// The bytes of an output, for kernels that move data by its size. They write only zeros and elements of its dtype,
+/// which keeps a `bool` valid.
+#[inline]
+pub(crate) fn bytes_mut(mut out: AnyOut<'_>) -> &mut [u8] {
+    // SAFETY: the output is borrowed exclusively, and no element type has padding.
+    unsafe { slice::from_raw_parts_mut(out.as_mut_ptr(), out.len() * out.dtype().size()) }
 }
 
 /// Row-major elements: a tensor's own, or a temporary copy.
@@ -77,3 +166,6 @@ pub fn filled<'a, T: Element>(cpu: &Cpu, InOut { source, mut out }: InOut<'a, T>
     }
     Ok(out)
 }
+
+#[cfg(test)]
+pub(crate) mod tests;

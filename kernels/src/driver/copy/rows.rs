@@ -1,0 +1,115 @@
+//! Copies that put an output together from the rows of contiguous inputs, in one pass over it.
+
+use std::ops::Range;
+
+use opsmith_core::{Cpu, Result, SharedSlice};
+
+use super::{
+    block::{Axis, Block, match_width, move_bytes},
+    plan::{BLOCK_BYTES, STREAMED_BYTES},
+};
+use crate::{
+    driver::stream::{self, Stream},
+    vectorize,
+};
+
+/// The bytes in each row of an input, and its rows. The place of an input without rows is left alone.
+pub(crate) type Piece<'a> = (usize, Option<&'a [u8]>);
+
+/// Makes each of the `rows` rows of `out`, which is not empty, from that row of each of `count` pieces in turn.
+pub(crate) fn join_rows<'a>(
+    cpu: &Cpu,
+    count: usize,
+    piece: &(dyn Fn(usize) -> Piece<'a> + Sync),
+    rows: usize,
+    out: &mut [u8],
+) -> Result<()> {
+    let (len, width, streams) = (out.len(), out.len() / rows, stream::pays(out.len().saturating_mul(2)));
+    let shared = SharedSlice::new(out);
+    let copy = |rows: Range<usize>, columns: Range<usize>, stream: Option<&Stream>| {
+        let mut end = 0;
+        for (own_width, bytes) in (0..count).map(piece) {
+            let start = end;
+            end += own_width;
+            let (first, last) = (start.max(columns.start), end.min(columns.end));
+            let Some(bytes) = bytes.filter(|_| first < last) else { continue };
+            let from = bytes[rows.start * own_width..rows.end * own_width][first - start..].as_ptr();
+            let to = shared.as_mut_ptr().wrapping_add(rows.start * width + first);
+            let columns = Axis { extent: rows.len(), from: own_width as isize, to: width as isize };
+            let block = Block { from, to, size: last - first, planes: Axis::NONE, rows: Axis::NONE, columns };
+            // SAFETY: the source was sliced above, and the target is within this call's rows and columns.
+            unsafe {
+                match stream.filter(|_| block.size >= STREAMED_BYTES) {
+                    Some(stream) => (0..rows.len()).map(|row| block.at(0, 0, row)).for_each(|(from, to)| {
+                        stream.write(from, to, block.size);
+                    }),
+                    None => block.run(cpu),
+                }
+            }
+        }
+    };
+    if len <= BLOCK_BYTES {
+        copy(0..rows, 0..width, None);
+        return Ok(());
+    }
+    let band = (BLOCK_BYTES / width).max(1);
+    cpu.for_each(len.div_ceil(64), 16, |lines| {
+        let stream = streams.then(|| Stream::new(cpu));
+        let (mut at, end) = (lines.start * 64, len.min(lines.end * 64));
+        while at < end {
+            let (row, column) = (at / width, at % width);
+            let columns = column..width.min(column + end - at);
+            let height = if columns.len() == width { band.min((end - at) / width) } else { 1 };
+            at += height * columns.len();
+            copy(row..row + height, columns, stream.as_ref());
+        }
+        Ok(())
+    })
+}
+
+/// From each run of `extent` rows in `from`, copies the rows at `positions`. A row has `width` bytes, and `out` is not
+/// empty.
+pub(crate) fn gather_rows(
+    cpu: &Cpu,
+    from: &[u8],
+    extent: usize,
+    width: usize,
+    positions: &[usize],
+    out: &mut [u8],
+) -> Result<()> {
+    let streams = width >= STREAMED_BYTES && stream::pays(out.len().saturating_mul(2));
+    cpu.for_rows(out.len() / width, width / 4 + 2, out, |rows, mut out| {
+        let stream = streams.then(|| Stream::new(cpu));
+        let (first, mut skipped) = (rows.start / positions.len(), rows.start % positions.len());
+        for from in from[first * extent * width..].chunks(extent * width) {
+            let positions = &positions[std::mem::take(&mut skipped)..];
+            let (part, rest) = out.split_at_mut(out.len().min(positions.len() * width));
+            match &stream {
+                Some(stream) => part.chunks_exact_mut(width).zip(positions).for_each(|(to, position)| {
+                    // SAFETY: both are slices of `width` bytes, and the stream ends with this task.
+                    unsafe { stream.write(from[position * width..][..width].as_ptr(), to.as_mut_ptr(), width) }
+                }),
+                None if width >= 64 => vectorize!(cpu, pick::<64>(from, width, positions, part)),
+                None => match_width!(width, N => pick::<N>(from, width, positions, part)),
+            }
+            out = rest;
+            if out.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// `N` is what [`match_width`] gives for `width`.
+#[inline(always)]
+fn pick<const N: usize>(from: &[u8], width: usize, positions: &[usize], out: &mut [u8]) {
+    if width == N {
+        let from = from.as_chunks::<N>().0;
+        return out.as_chunks_mut::<N>().0.iter_mut().zip(positions).for_each(|(to, &position)| *to = from[position]);
+    }
+    for (to, position) in out.chunks_exact_mut(width).zip(positions) {
+        // SAFETY: both are slices of `width` bytes.
+        unsafe { move_bytes::<N>(from[position * width..][..width].as_ptr(), to.as_mut_ptr(), width) };
+    }
+}
