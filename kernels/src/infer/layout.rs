@@ -66,6 +66,11 @@ pub fn unpad(x: &Meta, paddings: &[i64]) -> Result<Shape> {
     padded(x, paddings, -1)
 }
 
+/// `shape` itself.
+pub fn full(shape: &[i64], _value: Scalar, _dtype: DType) -> Result<Shape> {
+    Shape::from_attr("shape", shape)
+}
+
 /// The number of values from `start` up to `end`, counted exactly if all three are ints.
 pub fn arange(start: Scalar, end: Scalar, step: Scalar, dtype: DType) -> Result<Shape> {
     for (name, value) in [("start", start), ("end", end), ("step", step)] {

@@ -240,8 +240,7 @@ pub fn split_tiles(x: &Meta, like: &Meta) -> Result<Shape> {
 }
 
 /// The shape of `like`, of which `x` must be the tiles as [`split_tiles`] lays them out.
-pub fn join_tiles(x: &Meta, like: &Meta) -> Result<Shape> {
-    let tile: Shape = x.dims()?.iter().skip(like.dims()?.len()).copied().collect();
-    expect_shape("x", x, &split_tiles(like, &Meta::new(x.dtype, tile))?)?;
+pub fn join_tiles(x: &Meta, like: &Meta, tile: &Meta) -> Result<Shape> {
+    expect_shape("x", x, &split_tiles(like, tile)?)?;
     Ok(like.shape.clone())
 }
