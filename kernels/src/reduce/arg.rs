@@ -91,13 +91,14 @@ fn search_along<S: Simd, A: Lane, T: Load<A>>(simd: S, x: &[T], tile: Tile, targ
     let lanes = A::Vector::<S>::LEN;
     for (row, (out, &target)) in out.iter_mut().zip(targets).enumerate() {
         // The row has a hit, so whatever is read past its end does not matter.
+        let is_number = target.partial_cmp(&target).is_some();
         let (x, target) = (&x[row * tile.step..], A::Vector::<S>::splat(simd, target));
         let (mut start, mut found) = (0, 0);
         while found == 0 {
             match x.get(start..start + 64) {
-                Some(group) if tile.height > lanes => {
+                Some(group) if is_number && tile.height > lanes => {
                     for i in 0..64 / lanes {
-                        found |= hits(T::load(simd, &group[i * lanes..]), target).to_bitmask() << (i * lanes);
+                        found |= T::load(simd, &group[i * lanes..]).simd_eq(target).to_bitmask() << (i * lanes);
                     }
                     *out = (start + found.trailing_zeros() as usize) as i64;
                     start += 64;

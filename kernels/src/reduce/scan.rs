@@ -110,21 +110,38 @@ fn scan<A: Lane, T: Load<A>, U: Store<A>>(cpu: &Cpu, job: &Job) -> Result<()> {
     Ok(())
 }
 
-/// The running sums of at most 16 lanes.
-#[inline(always)]
-fn prefix<S: Simd, V: SimdBase<S>>(mut sums: V) -> V {
-    let zero = V::Element::default();
-    sums += sums.shift_elements_right::<1>(zero);
-    if V::LEN > 2 {
-        sums += sums.shift_elements_right::<2>(zero);
+/// Takes running sums within a vector of at most 16 lanes, starting again every `period` lanes.
+struct Prefix<S: Simd, V: SimdBase<S>> {
+    /// The lanes that have a partner 1, 2, 4 and 8 lanes earlier.
+    steps: [V::Mask; 4],
+}
+
+impl<S: Simd, V: SimdBase<S>> Prefix<S, V> {
+    #[inline(always)]
+    fn new(simd: S, period: usize) -> Self {
+        let starts = (0..V::LEN).step_by(period).fold(0, |starts, lane| starts | 1 << lane);
+        let (mut steps, mut too_early) = ([V::Mask::splat(simd, false); 4], starts);
+        for (i, step) in steps.iter_mut().enumerate() {
+            *step = V::Mask::from_bitmask(simd, !too_early);
+            too_early |= too_early << (1 << i);
+        }
+        Self { steps }
     }
-    if V::LEN > 4 {
-        sums += sums.shift_elements_right::<4>(zero);
+
+    #[inline(always)]
+    fn of(&self, mut sums: V) -> V {
+        sums = self.steps[0].select(sums + sums.rotate_elements_right::<1>(), sums);
+        if V::LEN > 2 {
+            sums = self.steps[1].select(sums + sums.rotate_elements_right::<2>(), sums);
+        }
+        if V::LEN > 4 {
+            sums = self.steps[2].select(sums + sums.rotate_elements_right::<4>(), sums);
+        }
+        if V::LEN > 8 {
+            sums = self.steps[3].select(sums + sums.rotate_elements_right::<8>(), sums);
+        }
+        sums
     }
-    if V::LEN > 8 {
-        sums += sums.shift_elements_right::<8>(zero);
-    }
-    sums
 }
 
 #[inline(always)]
@@ -134,6 +151,14 @@ fn along<S: Simd, A: Lane, T: Load<A>, U: Store<A>>(simd: S, job: &Job) {
     let out = unsafe { job.out::<U>(0, count * len) };
     let zero = A::Vector::<S>::splat(simd, A::default());
     let base = A::Vector::<S>::splat(simd, job.bases().first().copied().unwrap_or_default());
+    let prefix = Prefix::<S, A::Vector<S>>::new(simd, len);
+    if len <= lanes {
+        // A vector takes as many rows as fit. Its other lanes spill into rows that come later.
+        for at in (0..count * len).step_by(lanes - lanes % len) {
+            store_some::<S, A, U>(simd, prefix.of(load_some(simd, &x[at..])) + base, &mut out[at..]);
+        }
+        return;
+    }
     for row in 0..count {
         let (x, out) = (&x[row * len..], &mut out[row * len..]);
         // Sums are gathered within a run, then over runs, and the base comes last, so that small terms are not lost.
@@ -141,7 +166,7 @@ fn along<S: Simd, A: Lane, T: Load<A>, U: Store<A>>(simd: S, job: &Job) {
         for (x, out) in x[..len].chunks(RUN * lanes).zip(out.chunks_mut(RUN * lanes)) {
             let (mut carry, before) = (zero, earlier + base);
             for (x, out) in x.chunks_exact(lanes).zip(out.chunks_exact_mut(lanes)) {
-                let sums = prefix(T::load(simd, x));
+                let sums = prefix.of(T::load(simd, x));
                 U::store::<S>(sums + carry + before, out);
                 carry += sums[lanes - 1];
             }
@@ -150,7 +175,7 @@ fn along<S: Simd, A: Lane, T: Load<A>, U: Store<A>>(simd: S, job: &Job) {
         if len % lanes != 0 {
             // This spills into the next row, which comes later.
             let at = len - len % lanes;
-            store_some::<S, A, U>(simd, prefix(load_some(simd, &x[at..])) + earlier + base, &mut out[at..]);
+            store_some::<S, A, U>(simd, prefix.of(load_some(simd, &x[at..])) + earlier + base, &mut out[at..]);
         }
     }
 }

@@ -96,8 +96,10 @@ fn sort_batch<B: Bits>(
     format.refine(cpu, x, words, spare, x.len());
     let mut kept = &*words;
     if k < len {
-        for (to, from) in spare.chunks_mut(k).zip(words.chunks(len)) {
-            to.iter_mut().zip(from).for_each(|(to, &from)| *to = from);
+        let mut count = 0;
+        for (position, (&word, &start)) in words.iter().zip(starts).enumerate() {
+            spare[count] = word;
+            count += usize::from(position < usize::from(start) + k);
         }
         kept = &spare[..out.len()];
     }
@@ -177,16 +179,20 @@ impl Format {
     /// Finishes sorting the first `limit` words, among which those that tie may differ in the dropped bits.
     #[inline]
     fn refine<B: Bits>(self, cpu: &Cpu, x: &[B], words: &mut [B::Word], spare: &mut [B::Word], limit: usize) {
-        if self.dropped == 0 {
+        if const { B::BITS < 32 } || self.dropped == 0 {
             return;
         }
-        let tie = |a: &B::Word, b: &B::Word| (*a ^ *b) >> self.position_bits == B::Word::low(0);
+        let tie = move |a: &B::Word, b: &B::Word| (*a ^ *b) >> self.position_bits == B::Word::low(0);
         let mut end = limit;
         for i in limit..words.len() {
             if tie(&words[i], &words[limit - 1]) {
                 words.swap(i, end);
                 end += 1;
             }
+        }
+        let pairs = words[..end].iter().zip(&words[1..end]);
+        if !vectorize!(cpu, pairs.fold(false, move |any, (a, b)| any | tie(a, b))) {
+            return;
         }
         let room = 8 * size_of::<B::Word>() - self.position_bits;
         let finer = Self { dropped: self.dropped.saturating_sub(room), ..self };

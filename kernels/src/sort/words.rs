@@ -119,7 +119,8 @@ fn partition<S: Simd, W: Bits>(simd: S, from: &[W], pivot: W, to: &mut [W]) -> u
     for words in whole.chunks_exact(lanes) {
         let words = W::load(simd, words);
         let less = words.simd_lt(pivot);
-        let parted = words.compress_merge(less, words.compress(!less).reverse());
+        // A compress that zeroes would wait for its register's last value on AMD processors.
+        let parted = words.compress_merge(less, words.compress_merge(!less, words).reverse());
         parted.store_slice(&mut to[low..low + lanes]);
         parted.store_slice(&mut to[high - lanes..high]);
         let count = less.to_bitmask().count_ones() as usize;
