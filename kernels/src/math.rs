@@ -113,7 +113,7 @@ impl<const SINGLE: usize, const DOUBLE: usize> Polynomial<SINGLE, DOUBLE> {
     /// The value times `factor`, which costs nothing if that is a constant.
     #[inline(always)]
     fn scaled_at<T: Real>(&self, factor: T, x: T) -> T {
-        let mut power = if size_of::<T>() == 4 { SINGLE - 1 } else { DOUBLE - 1 };
+        let mut power = self.degree::<T>();
         let mut sum = self.coefficient::<T>(power) * factor;
         if power >= 8 {
             // Two chains in the square halve the latency. The terms that decide the error stay with Horner's rule.
@@ -131,6 +131,11 @@ impl<const SINGLE: usize, const DOUBLE: usize> Polynomial<SINGLE, DOUBLE> {
             sum = sum.mul_add(x, self.coefficient::<T>(power) * factor);
         }
         sum
+    }
+
+    #[inline(always)]
+    fn degree<T: Real>(&self) -> usize {
+        if size_of::<T>() == 4 { SINGLE - 1 } else { DOUBLE - 1 }
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use std::f64::consts::{LN_2, LOG2_E};
 
 use super::{at_least, at_most, by_width, power_of_two, rounder, tables::EXP};
-use crate::number::Real;
+use crate::{number::Real, simd::*};
 
 /// A power of two is raised by this many bits so that it stays normal, and the last product lowers it again.
 pub(super) const HEADROOM: i32 = 64;
@@ -68,6 +68,21 @@ pub(super) fn raised_exp<T: Real>(x: T, exponent: i32) -> T {
 #[inline(always)]
 pub fn exp_nonpositive<T: Real>(x: T) -> T {
     raised_exp(at_least(x, exp_range().0), -HEADROOM)
+}
+
+/// [`exp_nonpositive`] on an explicit vector, with `ln(2)` in one part. That adds less error than the rounding of `x`
+/// does where `x` is a difference.
+#[inline(always)]
+pub fn exp_nonpositive_vector<S: Simd, T: Real, V: SimdFloat<S, Element = T>>(x: V) -> V {
+    let (lowest, lower) = (V::splat(x.token(), exp_range().0), power_of_two::<T>(-HEADROOM));
+    let (x, rounder) = (lowest.simd_gt(x).select(lowest, x), rounder::<T>(T::EXPONENT_BIAS + HEADROOM));
+    let sum = x.mul_add(T::of(LOG2_E), rounder);
+    let r = (sum - rounder).mul_add(T::of(-LN_2), x);
+    let mut factor = V::splat(x.token(), EXP.coefficient::<T>(EXP.degree::<T>()) * lower);
+    for power in (0..EXP.degree::<T>()).rev() {
+        factor = factor.mul_add(r, EXP.coefficient::<T>(power) * lower);
+    }
+    factor.mul_add(r, lower).mul_add(r, lower) * V::from_bits(sum.to_bits() << T::FRACTION_BITS as u32)
 }
 
 /// `(e^x - 1) * 2^exponent`, from `r` and a normal `2^(n + exponent)`.
