@@ -41,6 +41,23 @@ fn run_stages(cpu: &Cpu, reducer: &Reducer, x: Memory, axes: &Axes, out: &mut [i
     // A search across columns counts rows in lanes of the values' own type.
     let stage = Stage::new(axes, SMALL_TILE, if lane.size() == 1 { 56 } else { MAX_HEIGHT });
     let mut values = cpu.plain_scratch::<u8>(stage.results().saturating_mul(lane.size()))?;
+    let Stage { blocks, height, width, .. } = stage;
+    if blocks >= 2 * width {
+        // With so few columns, only the blocks that win are worth searching.
+        stage.reduce(cpu, reducer, x, &mut values)?;
+        let values = Memory { bytes: &values, dtype: lane };
+        run_stages(cpu, reducer, values, &stage.result_axes(), out)?;
+        return cpu.for_rows(out.len(), height, out, |results, out| {
+            for (result, position) in results.zip(out) {
+                let (matrix, block, column) = (result / width, *position as usize, result % width);
+                let (x, tile) = stage.piece(x, matrix, block, column..column + 1);
+                let target = values.skip((matrix * blocks + block) * width + column);
+                search_any(cpu, x, tile, target, std::slice::from_mut(position))?;
+                *position += (block * height) as i64;
+            }
+            Ok(())
+        });
+    }
     let mut run = |positions: &mut [i64]| {
         let (values, positions) = (SharedSlice::new(&mut values), SharedSlice::new(positions));
         stage.run(cpu, x, 2, &|x, tile, at| {
@@ -49,24 +66,27 @@ fn run_stages(cpu: &Cpu, reducer: &Reducer, x: Memory, axes: &Axes, out: &mut [i
             let (values, positions) =
                 unsafe { (values.part(at * lane.size()..end * lane.size()), positions.part(at..end)) };
             (reducer.tile)(cpu, x, tile, values)?;
-            let values = Memory { bytes: values, dtype: lane };
-            match_dtype!(x.dtype, [UInt8, Int8, Int16, Int32, Int64, Float16, BFloat16, Float32, Float64],
-                T => search::<<T as Element>::Wide, T>(cpu, x.elements(), tile, values.elements(), positions),
-                else unsupported(x.dtype))
+            search_any(cpu, x, tile, Memory { bytes: values, dtype: lane }, positions)
         })
     };
-    if stage.blocks == 1 {
+    if blocks == 1 {
         return run(out);
     }
     let mut within_block = cpu.scratch::<i64>(stage.results())?;
     run(&mut within_block)?;
     run_stages(cpu, reducer, Memory { bytes: &values, dtype: lane }, &stage.result_axes(), out)?;
-    for (out, within_block) in out.chunks_mut(stage.width).zip(within_block.chunks(stage.blocks * stage.width)) {
+    for (out, within_block) in out.chunks_mut(width).zip(within_block.chunks(blocks * width)) {
         for (column, block) in out.iter_mut().enumerate() {
-            *block = *block * stage.height as i64 + within_block[*block as usize * stage.width + column];
+            *block = *block * height as i64 + within_block[*block as usize * width + column];
         }
     }
     Ok(())
+}
+
+fn search_any(cpu: &Cpu, x: Memory, tile: Tile, targets: Memory, out: &mut [i64]) -> Result<()> {
+    match_dtype!(x.dtype, [UInt8, Int8, Int16, Int32, Int64, Float16, BFloat16, Float32, Float64],
+        T => search::<<T as Element>::Wide, T>(cpu, x.elements(), tile, targets.elements(), out),
+        else unsupported(x.dtype))
 }
 
 /// Finds the first element of each column that is NaN or equals that column's target.

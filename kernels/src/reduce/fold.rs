@@ -208,23 +208,35 @@ fn across<S: Simd, O: Operation<A>, A: Lane, T: Load<A>>(simd: S, x: &[T], tile:
     let (lanes, identity) = (A::Vector::<S>::LEN, A::Vector::<S>::splat(simd, O::IDENTITY));
     // Wide rows are read 8 at a time from end to end, which the prefetcher can follow.
     let swept = if width * size_of::<T>() >= 4 * LINE { width - width % lanes } else { 0 };
-    let swept_rows = height - height % 8;
     for matrix in 0..count {
         let (x, out) = (&x[matrix * step..], &mut out[matrix * width..]);
-        for row in 0..if swept == 0 { 0 } else { height / 8 } {
-            let x = &x[8 * row * stride..];
-            for (i, out) in out[..swept].chunks_exact_mut(lanes).enumerate() {
-                let total = if row == 0 { identity } else { A::load(simd, out) };
-                O::combine::<S>(total, eight::<S, O, A, T>(simd, &x[i * lanes..], stride)).store_slice(out);
+        let mut row = 0;
+        while swept != 0 && row < height {
+            let (x, out) = (&x[row * stride..], out[..swept].chunks_exact_mut(lanes));
+            if row + 8 <= height {
+                for (i, out) in out.enumerate() {
+                    let total = if row == 0 { identity } else { A::load(simd, out) };
+                    O::combine::<S>(total, eight::<S, O, A, T>(simd, &x[i * lanes..], stride)).store_slice(out);
+                }
+                row += 8;
+            } else if row + 2 <= height {
+                for (out, (first, second)) in out.zip(x.chunks_exact(lanes).zip(x[stride..].chunks_exact(lanes))) {
+                    let total = if row == 0 { identity } else { A::load(simd, out) };
+                    let total = O::combine::<S>(total, T::load(simd, first));
+                    O::combine::<S>(total, T::load(simd, second)).store_slice(out);
+                }
+                row += 2;
+            } else {
+                for (out, x) in out.zip(x.chunks_exact(lanes)) {
+                    let total = if row == 0 { identity } else { A::load(simd, out) };
+                    O::combine::<S>(total, T::load(simd, x)).store_slice(out);
+                }
+                row += 1;
             }
         }
-        // The rest is read downwards. The last vector spills into the next matrix's results, which come later.
-        let mut column = if swept_rows == height { swept } else { 0 };
-        while column < width {
+        // The rest is read downwards, in the same order. The last vector spills into results that come later.
+        for column in (swept..width).step_by(lanes) {
             let (mut row, mut total) = (0, identity);
-            if column < swept && swept_rows != 0 {
-                (row, total) = (swept_rows, A::load(simd, &out[column..]));
-            }
             while row + 8 <= height && column + (row + 7) * stride + lanes <= x.len() {
                 total = O::combine::<S>(total, eight::<S, O, A, T>(simd, &x[column + row * stride..], stride));
                 row += 8;
@@ -233,7 +245,6 @@ fn across<S: Simd, O: Operation<A>, A: Lane, T: Load<A>>(simd: S, x: &[T], tile:
                 total = O::combine::<S>(total, load_some(simd, &x[column + row * stride..]));
             }
             store_some::<S, A, A>(simd, total, &mut out[column..]);
-            column += lanes;
         }
     }
 }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::{
-    driver::convert::{bf16_to_f32, f32_to_bf16},
+    driver::convert::bf16_to_f32,
     prelude::*,
     simd::{fearless_simd::SimdElement, *},
 };
@@ -122,9 +122,11 @@ mod x86 {
 impl Store<f32> for bf16 {
     #[inline(always)]
     fn store<S: Simd>(vector: S::f32s, out: &mut [bf16]) {
-        for (out, &lane) in out[..S::f32s::LEN].iter_mut().zip(vector.as_slice()) {
-            *out = f32_to_bf16(lane);
-        }
+        // `f32_to_bf16` on whole vectors: the compiler does not vectorise it over the lanes of one.
+        let bits = vector.to_bits();
+        let rounded = vector.is_nan().select(bits | 0x40_0000, bits + (bits >> 16 & 1) + 0x7fff) >> 16;
+        let (halves, lanes) = (rounded.narrow(rounded), S::f32s::LEN);
+        out[..lanes].copy_from_slice(cast_slice(&halves.as_slice()[..lanes]));
     }
 }
 

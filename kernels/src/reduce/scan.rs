@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{prelude::*, simd::*};
 
-/// The vectors along a row that share one carry.
+/// The number of successive vectors that share one carry.
 const RUN: usize = 32;
 
 /// Sums from the start of `axis`. `out` has the dtype that `x` sums to.
@@ -187,8 +187,24 @@ fn across<S: Simd, A: Lane, T: Load<A>, U: Store<A>>(simd: S, job: &Job, carries
     let (lanes, x, Tile { count, step, height, stride, width }) =
         (A::Vector::<S>::LEN, job.x.elements::<T>(), job.tile);
     let (zero, bases) = (A::Vector::<S>::splat(simd, A::default()), job.bases::<A>());
-    // Rows of one vector are written in order, so with no gaps between them a whole vector can be stored.
-    let spills = width <= lanes && stride == width;
+    if width <= lanes && stride == width {
+        // SAFETY: the tile has no gaps.
+        let out = unsafe { job.out::<U>(0, count * height * width) };
+        let base = load_some::<S, A, A>(simd, bases);
+        for matrix in 0..count {
+            let (mut before, mut sums, mut at) = (zero, zero, matrix * step);
+            for row in 1..height + 1 {
+                // Each vector spills into rows that come later.
+                sums += load_some(simd, &x[at..]);
+                store_some::<S, A, U>(simd, sums + before + base, &mut out[at..]);
+                at += width;
+                if row % RUN == 0 {
+                    (before, sums) = (before + sums, zero);
+                }
+            }
+        }
+        return;
+    }
     for matrix in 0..count {
         for top in (0..height).step_by(GROUP) {
             for (column, carry) in (0..width).step_by(lanes).zip(carries.chunks_exact_mut(lanes)) {
@@ -198,9 +214,10 @@ fn across<S: Simd, A: Lane, T: Load<A>, U: Store<A>>(simd: S, job: &Job, carries
                 for row in top..height.min(top + GROUP) {
                     let at = matrix * step + row * stride + column;
                     sums += load_some(simd, &x[at..]);
-                    let room = if spills { count * height * width - at } else { width - column };
-                    // SAFETY: the room ends with the row, or with a tile that has no gaps.
-                    store_some::<S, A, U>(simd, sums + before + base, unsafe { job.out(at, room.min(lanes)) });
+                    // SAFETY: these elements are in one row of the tile.
+                    store_some::<S, A, U>(simd, sums + before + base, unsafe {
+                        job.out(at, lanes.min(width - column))
+                    });
                 }
                 (sums + before).store_slice(carry);
             }

@@ -58,7 +58,7 @@ pub struct Stage<'a> {
     /// The axes from here on make up the width, and all others but the chosen one are outer.
     inner: usize,
     along: Axis,
-    pub outer: usize,
+    outer: usize,
     pub blocks: usize,
     pub height: usize,
     pub width: usize,
@@ -164,15 +164,21 @@ impl<'a> Stage<'a> {
 
     /// Visits parts of matrices, one at a time.
     fn pieces(&self, x: Memory, pieces: Range<usize>, chunks: usize, visit: &Visit) -> Result<()> {
-        let Axis { extent, stride, .. } = self.along;
         for piece in pieces {
             let (block, column) = (piece / chunks, piece % chunks * self.chunk);
-            let (matrix, row) = (block / self.blocks, block % self.blocks * self.height);
-            let (height, width) = (self.height.min(extent - row), self.chunk.min(self.width - column));
-            let x = x.skip(self.offset(matrix) + row * stride + column);
-            visit(x, Tile { count: 1, step: 0, height, stride, width }, block * self.width + column)?;
+            let columns = column..self.width.min(column + self.chunk);
+            let (x, tile) = self.piece(x, block / self.blocks, block % self.blocks, columns);
+            visit(x, tile, block * self.width + column)?;
         }
         Ok(())
+    }
+
+    /// Some columns of one block, and the memory from their first element on.
+    #[inline]
+    pub fn piece<'m>(&self, x: Memory<'m>, matrix: usize, block: usize, columns: Range<usize>) -> (Memory<'m>, Tile) {
+        let (Axis { extent, stride, .. }, row) = (self.along, block * self.height);
+        let tile = Tile { count: 1, step: 0, height: self.height.min(extent - row), stride, width: columns.len() };
+        (x.skip(self.offset(matrix) + row * stride + columns.start), tile)
     }
 
     #[inline]
