@@ -1,1 +1,268 @@
-//! The `conv` kernels.
+//! 2-D convolution of NCHW images with OIHW filters, and its gradients in each.
+
+mod patches;
+mod planes;
+#[cfg(test)]
+mod tests;
+mod window;
+mod winograd;
+
+use self::window::{Axis, Window};
+use crate::prelude::*;
+
+/// The shape rule of `conv2d`.
+pub fn shape(
+    x: &Meta,
+    weight: &Meta,
+    bias: Option<&Meta>,
+    strides: &[i64],
+    paddings: &[i64],
+    dilations: &[i64],
+    groups: i64,
+) -> Result<Shape> {
+    let [strides, paddings, dilations] = pairs(strides, paddings, dilations)?;
+    ensure!(groups >= 1, Argument, "`groups` is {groups}; expected at least 1");
+    let [batch, channels, height, width] = x.dims_of_rank("x")?;
+    let [mut filters, inputs, rows, cols] = weight.dims_of_rank("weight")?;
+    let needed = inputs * Dim::new(groups as usize);
+    ensure!(
+        needed.unify(channels).is_some(),
+        Shape,
+        "`x` has {channels} channels; expected {needed}, as `weight` has shape {} and `groups` is {groups}",
+        weight.shape
+    );
+    ensure!(
+        filters.get().is_none_or(|filters| filters.is_multiple_of(groups as usize)),
+        Shape,
+        "`weight` has {filters} filters; expected a multiple of `groups`, which is {groups}"
+    );
+    if let Some(bias) = bias {
+        let [len] = bias.dims_of_rank("bias")?;
+        filters = len.unify(filters).ok_or_else(|| error!(Shape, "`bias` has shape [{len}]; expected [{filters}]"))?;
+    }
+    let extent = |axis: usize, size: Dim, taps: Dim| {
+        let Some((size, taps)) = size.get().zip(taps.get()) else { return Ok(Dim::UNKNOWN) };
+        ensure!(taps > 0, Shape, "`weight` has shape {}; expected a window of at least 1 by 1", weight.shape);
+        let padded = size as u128 + 2 * paddings[axis] as u128;
+        ensure!(
+            padded <= isize::MAX as u128,
+            Memory,
+            "`paddings` is {paddings:?}; expected a padded size that fits int64"
+        );
+        let span = (taps as u128 - 1) * dilations[axis] as u128 + 1;
+        ensure!(
+            span <= padded,
+            Shape,
+            "`weight` has shape {} and with `dilations` spans {span} on axis {}; expected at most {padded}, the extent of `x` with `paddings`",
+            weight.shape,
+            axis + 2
+        );
+        Ok(Dim::new((padded - span) as usize / strides[axis] + 1))
+    };
+    Ok([batch, filters, extent(0, height, rows)?, extent(1, width, cols)?].into_iter().collect())
+}
+
+/// The shape rule of `conv2d_input_grad`.
+pub fn input_grad_shape(
+    grad: &Meta,
+    weight: &Meta,
+    like: &Meta,
+    strides: &[i64],
+    paddings: &[i64],
+    dilations: &[i64],
+    groups: i64,
+) -> Result<Shape> {
+    check_grad(grad, &shape(like, weight, None, strides, paddings, dilations, groups)?).map(|()| like.shape.clone())
+}
+
+/// The shape rule of `conv2d_weight_grad`.
+pub fn weight_grad_shape(
+    x: &Meta,
+    grad: &Meta,
+    like: &Meta,
+    strides: &[i64],
+    paddings: &[i64],
+    dilations: &[i64],
+    groups: i64,
+) -> Result<Shape> {
+    check_grad(grad, &shape(x, like, None, strides, paddings, dilations, groups)?).map(|()| like.shape.clone())
+}
+
+fn check_grad(grad: &Meta, expected: &Shape) -> Result<()> {
+    ensure!(grad.shape.unify(expected).is_some(), Shape, "`grad` has shape {}; expected {expected}", grad.shape);
+    Ok(())
+}
+
+fn pairs(strides: &[i64], paddings: &[i64], dilations: &[i64]) -> Result<[[usize; 2]; 3]> {
+    let pair = |name: &str, values: &[i64], least: i64| match *values {
+        [rows, cols] if rows.min(cols) >= least => Ok([rows as usize, cols as usize]),
+        _ => Err(error!(Argument, "`{name}` is {values:?}; expected 2 values of at least {least}")),
+    };
+    Ok([pair("strides", strides, 1)?, pair("paddings", paddings, 0)?, pair("dilations", dilations, 1)?])
+}
+
+/// The cross-correlation of `x` with each filter of `weight`, plus `bias`.
+#[inline]
+pub fn conv2d<T: Float>(
+    cpu: &Cpu,
+    x: View<T>,
+    weight: View<T>,
+    bias: Option<View<T>>,
+    strides: &[i64],
+    paddings: &[i64],
+    dilations: &[i64],
+    groups: i64,
+    out: Out<T>,
+) -> Result<()> {
+    let call = Call { unknown: Unknown::Output(bias.map(View::erase)), strides, paddings, dilations, groups };
+    call.run(cpu, x.erase(), weight.erase(), out.erase())
+}
+
+/// The gradient of [`conv2d`] in `x`, given that of its output: a transposed convolution.
+#[inline]
+pub fn conv2d_input_grad<T: Float>(
+    cpu: &Cpu,
+    grad: View<T>,
+    weight: View<T>,
+    strides: &[i64],
+    paddings: &[i64],
+    dilations: &[i64],
+    groups: i64,
+    out: Out<T>,
+) -> Result<()> {
+    Call { unknown: Unknown::Input, strides, paddings, dilations, groups }.run(
+        cpu,
+        grad.erase(),
+        weight.erase(),
+        out.erase(),
+    )
+}
+
+/// The gradient of [`conv2d`] in `weight`, given that of its output.
+#[inline]
+pub fn conv2d_weight_grad<T: Float>(
+    cpu: &Cpu,
+    x: View<T>,
+    grad: View<T>,
+    strides: &[i64],
+    paddings: &[i64],
+    dilations: &[i64],
+    groups: i64,
+    out: Out<T>,
+) -> Result<()> {
+    Call { unknown: Unknown::Weight, strides, paddings, dilations, groups }.run(
+        cpu,
+        x.erase(),
+        grad.erase(),
+        out.erase(),
+    )
+}
+
+/// Which of a convolution's three tensors a kernel computes from the other two.
+#[derive(Clone, Copy)]
+enum Unknown<'a> {
+    /// With the bias.
+    Output(Option<AnyView<'a>>),
+    Input,
+    Weight,
+}
+
+struct Call<'a> {
+    unknown: Unknown<'a>,
+    strides: &'a [i64],
+    paddings: &'a [i64],
+    dilations: &'a [i64],
+    groups: i64,
+}
+
+/// The extents of a convolution none of whose tensors is empty.
+#[derive(Clone, Copy, Debug)]
+struct Layer {
+    batch: usize,
+    groups: usize,
+    /// The channels of one group.
+    inputs: usize,
+    outputs: usize,
+    window: Window,
+}
+
+impl Call<'_> {
+    fn run(&self, cpu: &Cpu, first: AnyView, second: AnyView, out: AnyOut) -> Result<()> {
+        match out.dtype() {
+            _ if out.is_empty() => Ok(()),
+            DType::Float16 => with_wide_output::<f16>(cpu, out.typed()?, |out| self.run_wide(cpu, first, second, out)),
+            DType::BFloat16 => {
+                with_wide_output::<bf16>(cpu, out.typed()?, |out| self.run_wide(cpu, first, second, out))
+            }
+            DType::Float32 => self.run_wide::<f32>(cpu, first, second, out.typed()?),
+            _ => self.run_wide::<f64>(cpu, first, second, out.typed()?),
+        }
+    }
+
+    fn run_wide<T: Real>(&self, cpu: &Cpu, first: AnyView, second: AnyView, mut out: Out<T>) -> Result<()> {
+        let (shapes, bias) = match self.unknown {
+            Unknown::Output(bias) => ([first.shape(), second.shape(), out.shape()], bias),
+            Unknown::Input => ([out.shape(), second.shape(), first.shape()], None),
+            Unknown::Weight => ([first.shape(), out.shape(), second.shape()], None),
+        };
+        let [&[batch, _, height, width], &[filters, inputs, rows, cols], &[_, _, out_rows, out_cols]] = shapes else {
+            bail!(Shape, "the input, weight and output have shapes {shapes:?}; expected 4 axes each");
+        };
+        let bias = bias.map(|bias| packed::<T>(cpu, bias)).transpose()?;
+        if first.is_empty() || second.is_empty() {
+            match bias {
+                Some(bias) => {
+                    out.chunks_mut(out_rows * out_cols).zip(bias.iter().cycle()).for_each(|(out, &bias)| out.fill(bias))
+                }
+                None => out.fill(T::ZERO),
+            }
+            return Ok(());
+        }
+        let [strides, paddings, dilations] = pairs(self.strides, self.paddings, self.dilations)?;
+        let axis =
+            |i: usize, size, taps, out| Axis::new(size, taps, strides[i], dilations[i], paddings[i] as isize, out);
+        let window = Window { rows: axis(0, height, rows, out_rows), cols: axis(1, width, cols, out_cols) };
+        let layer =
+            Layer { batch, groups: self.groups as usize, inputs, outputs: filters / self.groups as usize, window };
+        let (first, second) = (packed::<T>(cpu, first)?, packed::<T>(cpu, second)?);
+        match self.unknown {
+            Unknown::Output(_) => forward(cpu, &layer, &first, &second, bias.as_deref(), &mut out),
+            Unknown::Input => input_grad(cpu, &layer, &first, &second, &mut out),
+            Unknown::Weight => patches::weight_grad(cpu, &layer, &first, &second, &mut out),
+        }
+    }
+}
+
+fn forward<T: Real>(cpu: &Cpu, layer: &Layer, x: &[T], weight: &[T], bias: Option<&[T]>, out: &mut [T]) -> Result<()> {
+    if planes::suits(layer) {
+        planes::forward(cpu, layer, x, weight, bias, out)
+    } else if winograd::suits(layer) && winograd::forward(cpu, layer, x, (weight, false), bias, out)? {
+        Ok(())
+    } else {
+        patches::forward(cpu, layer, x, weight, bias, out)
+    }
+}
+
+/// With unit strides this is a convolution too, by the reversed filters with their inputs and outputs swapped.
+fn input_grad<T: Real>(cpu: &Cpu, layer: &Layer, grad: &[T], weight: &[T], out: &mut [T]) -> Result<()> {
+    let Layer { inputs, outputs, window: Window { rows, cols }, .. } = *layer;
+    if (rows.stride, cols.stride) == (1, 1) {
+        let window = Window { rows: rows.reversed(), cols: cols.reversed() };
+        let (reverse, taps) = (Layer { inputs: outputs, outputs: inputs, window, ..*layer }, window.taps());
+        if winograd::suits(&reverse) && winograd::forward(cpu, &reverse, grad, (weight, true), None, out)? {
+            return Ok(());
+        }
+        // The copy of the filters must be repaid by many positions.
+        if planes::suits(&reverse) || (taps > 1 && inputs >= 16 && layer.batch * window.output_len() >= 1024) {
+            let mut reversed = cpu.scratch(weight.len())?;
+            for (index, filter) in reversed.chunks_exact_mut(taps).enumerate() {
+                let (group, input, output) = (index / (inputs * outputs), index / outputs % inputs, index % outputs);
+                filter.copy_from_slice(&weight[((group * outputs + output) * inputs + input) * taps..][..taps]);
+                filter.reverse();
+            }
+            let method = if planes::suits(&reverse) { planes::forward } else { patches::forward };
+            return method(cpu, &reverse, grad, &reversed, None, out);
+        }
+    }
+    patches::input_grad(cpu, layer, grad, weight, out)
+}

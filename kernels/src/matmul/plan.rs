@@ -1,0 +1,134 @@
+//! Chooses the inner loop, the block sizes and the tasks of a product.
+//!
+//! The order in which an element's terms are summed is set by `dots`, `pairs`, `depth` and `depth_parts`, and these
+//! depend on the operands alone. The thread count only decides which task an element falls to.
+
+use super::{
+    lanes::lanes,
+    matrix::Matrix,
+    pairs,
+    product::Product,
+    tile::{Panels, TILE_ROWS, panel_width},
+};
+use crate::prelude::*;
+
+/// The most terms that are summed in registers. Longer sums are blocked, which also bounds their rounding error.
+pub(super) const MAX_DEPTH: usize = 512;
+/// The size of a packed block of the right operand: half of a second-level cache.
+const RIGHT_BYTES: usize = 512 << 10;
+/// A block up to this size stays in the first-level cache, whatever its strides.
+pub(super) const NEAR_BYTES: usize = 32 << 10;
+/// Up to this many rows, the right operand is used too little to repay packing it.
+const FEW_ROWS: usize = 24;
+
+/// How to run a product. Everything but `swapped` describes it after the swap.
+pub(super) struct Plan {
+    /// Whether the transpose of the result is computed, from the transposed operands in the other order.
+    pub swapped: bool,
+    /// Whether vectors run along the inner axis.
+    pub dots: bool,
+    /// Whether bfloat16 is multiplied in pairs.
+    pub pairs: bool,
+    /// Whether each operand is read where it lies.
+    pub in_place: [bool; 2],
+    /// The extents of a block.
+    pub rows: usize,
+    pub depth: usize,
+    pub cols: usize,
+    /// How many tasks share each axis.
+    pub row_parts: usize,
+    pub depth_parts: usize,
+    pub col_parts: usize,
+}
+
+/// The work of a product in the units of [`Cpu::for_each`].
+#[inline]
+pub(super) fn work<T>(m: usize, k: usize, n: usize) -> usize {
+    let per_step = m.saturating_mul(n.max(8)) / 16 + (m + n) / 2;
+    per_step.saturating_mul(k).saturating_add(m * n / 2).saturating_mul(size_of::<T>() / 4)
+}
+
+/// Whether `short` dot products of length `k` for each row beat a tile that leaves most of its lanes idle.
+#[inline]
+pub(super) fn favours_dots(short: usize, k: usize, lanes: usize) -> bool {
+    short <= lanes * 5 / 8 && 12 * short <= k
+}
+
+impl Plan {
+    pub(super) fn new<T: Real>(cpu: &Cpu, product: &Product<T>) -> Self {
+        let (lanes, width, size) = (lanes::<T>(cpu), panel_width::<T>(cpu), size_of::<T>());
+        let ([mut m, k, mut n], mut a, mut b) = (product.extents, product.a.sample(), product.b.sample());
+        let dense_columns = |matrix: Matrix| matrix.transposed().has_dense_rows();
+        let swapped = a.zip(b).is_some_and(|(a, b)| match m < n {
+            true => m <= 4 && favours_dots(2 * m - 1, k, lanes) && dense_columns(b) && !b.has_dense_rows(),
+            false => 2 * n <= lanes && 2 * n <= m && dense_columns(a) && (k == 1 || !a.has_dense_rows()),
+        });
+        if swapped {
+            (m, n, a, b) = (n, m, b.map(Matrix::transposed), a.map(Matrix::transposed));
+        }
+        let dots = favours_dots(n, k, lanes) && a.is_none_or(|a| a.has_dense_rows()) && b.is_some();
+        let brain = |operand: Option<Matrix>| operand.is_some_and(|matrix| matrix.dtype == DType::BFloat16);
+        let pairs = !dots && brain(a) && brain(b) && pairs::available(cpu);
+
+        let a_in_place = a.is_some_and(|a| match (dots, pairs) {
+            (true, _) => a.dtype == T::DTYPE,
+            (_, true) => pairs::in_place(a).is_some(),
+            _ => a.dtype == T::DTYPE && (a.col_step.unsigned_abs() <= 256 || m <= TILE_ROWS || n <= width),
+        });
+        let scattered =
+            |b: Matrix| b.row_step.unsigned_abs() > 256 && b.row_step.unsigned_abs().saturating_mul(k) > NEAR_BYTES;
+        let streamed = !dots && m <= FEW_ROWS && b.is_some_and(|b| b.has_dense_rows() && scattered(b));
+        let b_in_place = b.is_some_and(|b| match dots {
+            true => b.dtype == T::DTYPE && dense_columns(b),
+            false => (streamed || !scattered(b)) && Panels::<T>::in_place(cpu, b).is_some(),
+        });
+
+        // A small result of a long sum has no other axis for threads to share.
+        let long = product.batches * m * n <= 4096 && !cpu.is_small(work::<T>(m, k, n));
+        let depth_parts = if long { 1 << (k / MAX_DEPTH).clamp(1, 16).ilog2() } else { 1 };
+        let per_word = if pairs { 2 } else { 1 };
+        let most = match (dots, streamed) {
+            (true, _) => 4 * MAX_DEPTH,
+            // A few rows at a time, each from end to end, is the order that hardware prefetches.
+            (_, true) => 16 * per_word,
+            _ => MAX_DEPTH * per_word,
+        };
+        let span = k.div_ceil(depth_parts);
+        let depth = if span <= most { span } else { span.div_ceil(span.div_ceil(most)).next_multiple_of(16) };
+        let cols = match streamed {
+            true => (NEAR_BYTES / size / if b_in_place { m.min(8) } else { 16 }).next_multiple_of(width),
+            false => (RIGHT_BYTES / size / depth.div_ceil(per_word).max(64) / width).max(1) * width,
+        };
+        let rows = match (dots, a_in_place) {
+            (true, true) => 1024,
+            (true, false) => (NEAR_BYTES / 2 / size / depth).clamp(1, 64).next_multiple_of(4),
+            _ if depth * n.min(cols) * size <= NEAR_BYTES && n <= width => 32 * TILE_ROWS,
+            _ => 8 * TILE_ROWS,
+        };
+
+        let (in_place, col_parts) = ([a_in_place, b_in_place], n.div_ceil(cols));
+        let (rows, cols) = (rows.min(m), cols.min(n));
+        let mut plan = Self { swapped, dots, pairs, in_place, rows, depth, cols, row_parts: 1, depth_parts, col_parts };
+        let tasks = product.batches * depth_parts;
+        if !cpu.is_small(work::<T>(m, k, n).saturating_mul(product.batches)) {
+            plan.share(cpu.threads(), tasks, m, n, width);
+        }
+        plan
+    }
+
+    /// Cuts each of `products` into enough tasks to keep `threads` equally busy.
+    fn share(&mut self, threads: usize, products: usize, m: usize, n: usize, width: usize) {
+        let tasks = products * self.col_parts;
+        if tasks >= 8 * threads || tasks.is_multiple_of(threads) {
+            return;
+        }
+        // Tasks that share columns each pack them, so rows are cut only where there are many, or few columns.
+        let panels = n / width;
+        if m <= 2 * n && panels > self.col_parts {
+            self.col_parts = self.col_parts.next_multiple_of(threads).min(panels);
+        }
+        let tasks = products * self.col_parts;
+        let even = (1..threads).find(|parts| (tasks * parts).is_multiple_of(threads)).unwrap_or(threads);
+        self.row_parts = even.min(m.div_ceil(TILE_ROWS));
+    }
+}

@@ -1,0 +1,145 @@
+use opsmith_core::layout;
+use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+
+use super::*;
+use crate::simd::available_isas;
+
+/// Seeded values at the strides that `layout` picks: row-major, the last two axes swapped, reversed with gaps, or the
+/// last axis broadcast.
+pub(crate) struct Sample<T> {
+    memory: Vec<T>,
+    pub shape: Vec<usize>,
+    placement: Placement,
+}
+
+impl<T: Element> Sample<T> {
+    pub(crate) fn new(shape: &[usize], layout: usize, seed: u64, value: impl Fn(f64) -> T) -> Self {
+        let (rank, mut strides) = (shape.len(), layout::row_major(shape));
+        match layout {
+            1 if rank > 1 => (strides[rank - 2], strides[rank - 1]) = (1, shape[rank - 2] as isize),
+            2 => strides.iter_mut().for_each(|stride| *stride *= -3),
+            3 => strides[rank - 1] = 0,
+            _ => {}
+        }
+        let reach = layout::reach(shape, &strides).unwrap();
+        let mut state = seed;
+        let draw = |_| {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            value((state >> 40) as f64 / (1 << 22) as f64 - 2.0)
+        };
+        let placement = Placement { strides, offset: -reach.start };
+        Self { memory: reach.map(draw).collect(), shape: shape.to_vec(), placement }
+    }
+
+    pub(crate) fn view(&self) -> View<'_, T> {
+        View::strided(&self.memory, &self.shape, &self.placement).unwrap()
+    }
+
+    /// The elements in row-major order.
+    pub(crate) fn values<U: Element>(&self) -> Vec<U> {
+        self.view().to_vec().unwrap().into_iter().map(Element::cast).collect()
+    }
+
+    /// Overwrites one element, if there is any.
+    pub(crate) fn plant(&mut self, value: T) {
+        if let Some(first) = self.memory.get_mut(self.placement.offset as usize) {
+            *first = value;
+        }
+    }
+}
+
+/// Runs `kernel` on each instruction set, where its result must be the same for any thread count, and within
+/// `tolerance` of `expected`, relative to 1 or the value.
+pub(crate) fn check<T: Element>(
+    shape: &[usize],
+    expected: &[C128],
+    tolerance: f64,
+    kernel: impl Fn(&Cpu, Out<T>) -> Result<()>,
+) {
+    for isa in available_isas() {
+        let [alone, shared] = [1, 3].map(|threads| {
+            let mut out = vec![77.0.cast::<T>(); expected.len()];
+            kernel(&Cpu::current().with_isa(isa).with_threads(threads), Out::new(&mut out, shape).unwrap()).unwrap();
+            out.into_iter().map(Element::cast).collect::<Vec<C128>>()
+        });
+        for (i, ((got, again), want)) in alone.into_iter().zip(shared).zip(expected).enumerate() {
+            assert!(got == again || got.is_nan() && again.is_nan(), "{isa:?} at {i}: {got} alone, {again} shared");
+            let close = want.is_finite() && (got - want).norm() <= tolerance * want.norm().max(1.0);
+            assert!(close || got == *want || got.is_nan() && want.is_nan(), "{isa:?} at {i}: {got}; expected {want}");
+        }
+    }
+}
+
+/// Small integers, so that every sum is exact and only the final rounding remains.
+fn matches_a_plain_loop<T: Element>(batches: [usize; 2], [m, k, n]: [usize; 3], layouts: [usize; 2], special: f64) {
+    let value = |v: f64| C128::new((v * 2.0).round(), (v * 999.0).round() % 3.0).cast::<T>();
+    let mut x = Sample::new(&[batches[0], m, k], layouts[0], 1, value);
+    let y = Sample::new(&[batches[1], k, n], layouts[1], 2, value);
+    x.plant(special.cast());
+    let (a, b, shape) = (x.values::<C128>(), y.values::<C128>(), [batches[0].max(batches[1]), m, n]);
+    let element = |i: usize| {
+        let (row, col) = ((i / (m * n) % batches[0] * m + i / n % m) * k, i / (m * n) % batches[1] * k * n + i % n);
+        (0..k).map(|p| a[row + p] * b[col + p * n]).sum::<C128>().cast::<T>().cast()
+    };
+    let expected: Vec<C128> = (0..shape.iter().product()).map(element).collect();
+    check(&shape, &expected, 0.0, |cpu, out| matmul(cpu, x.view(), y.view(), out));
+}
+
+fn extents() -> impl Strategy<Value = [usize; 3]> {
+    let extent = select(vec![0usize, 1, 1, 2, 3, 5, 8, 16, 17, 33, 64, 70, 131, 300, 1100, 4200]);
+    [extent.clone(), extent.clone(), extent]
+        .prop_filter("quick", |[m, k, n]| m.max(&4) * k.max(&4) * n.max(&4) < 1_500_000)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 300, ..Default::default() })]
+
+    #[test]
+    fn any_shapes_strides_and_dtypes_match_a_plain_loop(
+        batches in select(vec![[1, 1], [1, 1], [3, 1], [1, 2], [2, 2]]),
+        extents in extents(),
+        layouts in [select(vec![0, 0, 1, 1, 2, 3]), select(vec![0, 0, 1, 1, 2, 3])],
+        dtype in 0..7,
+        special in select(vec![1.0, f64::NAN, f64::INFINITY]),
+    ) {
+        match dtype {
+            0 | 1 => matches_a_plain_loop::<f32>(batches, extents, layouts, special),
+            2 => matches_a_plain_loop::<f64>(batches, extents, layouts, special),
+            3 => matches_a_plain_loop::<f16>(batches, extents, layouts, special),
+            4 | 5 => matches_a_plain_loop::<bf16>(batches, extents, layouts, special),
+            _ => matches_a_plain_loop::<C64>(batches, extents, layouts, 1.0),
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 60, ..Default::default() })]
+
+    #[test]
+    fn a_bias_is_added_once_at_any_thread_count(extents in extents(), layouts in select(vec![[0, 0], [0, 1], [1, 0], [1, 1]]), rows in any::<bool>()) {
+        let [m, k, n]: [usize; 3] = extents;
+        let x = Sample::new(&[m, k], layouts[0], 1, |v| v as f32);
+let y = Sample::new(&[k, n], layouts[1], 2, |v| v as f32);
+        let bias = Sample::new(&[if rows { m } else { n }], 2, 3, |v| v as f32);
+        let (a, b, added) = (x.values::<f64>(), y.values::<f64>(), bias.values::<f64>());
+        let element = |i: usize| -> f64 { (0..k).map(|p: usize| a[i / n * k + p] * b[p * n + i % n]).sum::<f64>() + added[if rows { i / n } else { i % n }] };
+        let expected: Vec<C128> = (0..m * n).map(|i| element(i).into()).collect();
+        let bias = if rows { Bias::Rows(bias.view().erase()) } else { Bias::Columns(bias.view().erase()) };
+        check::<f32>(&[m, n], &expected, 2e-4, |cpu, out| gemm(cpu, Matrix::new(x.view())?, Matrix::new(y.view())?, Some(bias), out.erase()));
+    }
+}
+
+#[test]
+fn vectors_lose_their_axis() -> Result<()> {
+    let rule = |x: &[usize], y: &[usize]| shape(&Meta::new(DType::Float32, x), &Meta::new(DType::Float32, y));
+    assert_eq!(rule(&[3], &[3])?, []);
+    assert_eq!(rule(&[3], &[5, 3, 2])?, [5, 2]);
+    assert_eq!(rule(&[4, 1, 2, 3], &[5, 3, 7])?, [4, 5, 2, 7]);
+    assert!(rule(&[2, 3], &[4, 5]).is_err() && rule(&[], &[1]).is_err());
+    let (vector, cube) = (View::new(&[1.0f32, 2.0], &[2])?, [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]);
+    let cube = View::new(&cube, &[2, 2, 2])?;
+    check(&[2, 2], &[7.0, 10.0, 19.0, 22.0].map(C128::from), 0.0, |cpu, out| matmul(cpu, vector, cube, out));
+    check(&[2, 2], &[5.0, 11.0, 17.0, 23.0].map(C128::from), 0.0, |cpu, out| matmul(cpu, cube, vector, out));
+    check(&[], &[5.0.into()], 0.0, |cpu, out| matmul(cpu, vector, vector, out));
+    Ok(())
+}

@@ -1,0 +1,338 @@
+//! The inner loops of a product of blocks that fit in the cache.
+//!
+//! [`multiply`] holds a tile of the result in registers. It broadcasts elements of the left operand, so that may lie at
+//! any strides, and loads vectors along the rows of the right one. [`dots`] runs its vectors along the inner axis.
+
+use std::{marker::PhantomData, ptr};
+
+use super::{Bias, lanes::*, matrix::*};
+use crate::{prelude::*, simd::*};
+
+/// The rows of a whole tile.
+pub(crate) const TILE_ROWS: usize = 6;
+
+/// The vectors across a whole tile: as many as leave registers for the operands.
+const fn tile_vectors(vector_bytes: usize) -> usize {
+    if vector_bytes == 64 || cfg!(target_arch = "aarch64") { 4 } else { 2 }
+}
+
+/// The columns of a whole tile, and so of a panel.
+#[inline]
+pub(crate) fn panel_width<T>(cpu: &Cpu) -> usize {
+    let lanes = lanes::<T>(cpu);
+    lanes * tile_vectors(lanes * size_of::<T>())
+}
+
+/// What a product is added to.
+#[derive(Clone, Copy)]
+pub(crate) enum Start<'a, T> {
+    /// Nothing: the output is overwritten.
+    Zero,
+    /// What the output holds.
+    Output,
+    /// A bias.
+    Bias(Bias<&'a [T]>),
+}
+
+impl<T> Start<'_, T> {
+    /// Zero for the first of several products that are summed, and then the output.
+    #[inline]
+    pub(crate) fn zero_if(first: bool) -> Self {
+        if first { Self::Zero } else { Self::Output }
+    }
+}
+
+/// A right operand that is cut into panels of [`panel_width`] dense columns.
+#[derive(Clone, Copy)]
+pub(crate) struct Panels<'a, T> {
+    first: *const T,
+    rows: usize,
+    cols: usize,
+    /// In bytes, from row to row.
+    pitch: isize,
+    /// In elements, from panel to panel.
+    step: usize,
+    /// Whether the elements are pairs of bfloat16.
+    pub(super) pairs: bool,
+    memory: PhantomData<&'a [T]>,
+}
+
+impl<'a, T: Real> Panels<'a, T> {
+    /// `from` where it lies, if its dtype and layout allow. Only AVX-512 reads part of a vector at no cost.
+    #[inline]
+    pub(crate) fn in_place(cpu: &Cpu, from: Matrix<'a>) -> Option<Self> {
+        let (Matrix { rows, cols, row_step: pitch, .. }, lanes) = (from, lanes::<T>(cpu));
+        let readable = lanes * size_of::<T>() == 64 || cols & (lanes - 1) == 0;
+        (readable && from.dtype == T::DTYPE && from.has_dense_rows()).then(|| {
+            let step = panel_width::<T>(cpu);
+            Self { first: from.first.cast(), rows, cols, pitch, step, pairs: false, memory: PhantomData }
+        })
+    }
+
+    /// Panels that start `step` apart in `data`, with rows that are `pitch` apart and padded to whole vectors.
+    #[inline]
+    pub(crate) fn new(cpu: &Cpu, data: &'a [T], [rows, cols]: [usize; 2], pitch: usize, step: usize) -> Self {
+        let (width, lanes) = (panel_width::<T>(cpu), lanes::<T>(cpu));
+        let last = cols.saturating_sub(1) >> width.ilog2();
+        let end = last * step + rows.saturating_sub(1) * pitch + ((cols - last * width + lanes - 1) & !(lanes - 1));
+        assert!(rows == 0 || (end <= data.len() && (last == 0 || step >= width)), "the panels leave their slice");
+        let pitch = (pitch * size_of::<T>()) as isize;
+        Self { first: data.as_ptr(), rows, cols, pitch, step, pairs: false, memory: PhantomData }
+    }
+
+    /// A row-major matrix in `data`, with rows that are `pitch` apart and padded to whole vectors.
+    #[inline]
+    pub(crate) fn of_rows(cpu: &Cpu, data: &'a [T], rows: usize, cols: usize, pitch: usize) -> Self {
+        Self::new(cpu, data, [rows, cols], pitch, panel_width::<T>(cpu))
+    }
+}
+
+/// The rows of a result that one panel gives, or those that are left of them.
+#[derive(Clone, Copy)]
+struct Strip<'a, T> {
+    a: Matrix<'a>,
+    b: *const T,
+    b_pitch: isize,
+    out: *mut T,
+    out_pitch: usize,
+    /// The lanes of the last vector that are columns.
+    last: usize,
+    /// A value for each row to start from, or null.
+    seeds: *const T,
+    /// Rows to add at the end, or null.
+    addend: *const T,
+    addend_pitch: usize,
+}
+
+/// `out = start + a * b`. `b` must have been made with the same `cpu`.
+pub(crate) fn multiply<T: Real>(cpu: &Cpu, a: Matrix, b: Panels<T>, start: Start<T>, out: MatrixMut<T>) {
+    assert!(a.dtype == T::DTYPE && [a.rows, a.cols, b.cols] == [out.rows, b.rows, out.cols], "the blocks differ");
+    let (seeds, addend, addend_pitch) = match start {
+        Start::Zero => (ptr::null(), ptr::null(), 0),
+        Start::Output => (ptr::null(), out.first.cast_const(), out.pitch),
+        Start::Bias(Bias::Rows(bias)) => (bias[..out.rows].as_ptr(), ptr::null(), 0),
+        Start::Bias(Bias::Columns(bias)) => (ptr::null(), bias[..out.cols].as_ptr(), 0),
+    };
+    let strip = Strip {
+        a,
+        b: b.first,
+        b_pitch: b.pitch,
+        out: out.first,
+        out_pitch: out.pitch,
+        last: 0,
+        seeds,
+        addend,
+        addend_pitch,
+    };
+    // SAFETY: each operand checked its bounds when it was made, and their extents agree. Pairs are only packed where
+    // the processor multiplies them.
+    unsafe {
+        match Token::best(cpu) {
+            Token::Portable(simd) => each_panel::<T, _, false>(simd, strip, &b),
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx2(simd) => each_panel::<T, _, false>(simd, strip, &b),
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx512(simd) => {
+                if const { size_of::<T>() == 4 } && b.pairs {
+                    return each_panel::<T, _, true>(simd, strip, &b);
+                }
+                each_panel::<T, _, false>(simd, strip, &b);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn each_panel<T: Real, S: Simd, const PAIRS: bool>(simd: S, mut strip: Strip<T>, b: &Panels<T>) {
+    let lanes = lanes_of::<T, S>(simd);
+    let width = lanes * tile_vectors(size_of::<Vector<T, S>>());
+    for cols in pieces(0..b.cols, width) {
+        let vectors = cols.len().div_ceil(lanes);
+        strip.last = cols.len() - (vectors - 1) * lanes;
+        // SAFETY: the strip is this panel's, and has this many vectors.
+        unsafe {
+            match vectors {
+                1 => each_tile::<T, S, 1, PAIRS>(simd, &strip),
+                2 => each_tile::<T, S, 2, PAIRS>(simd, &strip),
+                _ => {
+                    if const { tile_vectors(size_of::<Vector<T, S>>()) == 4 } {
+                        match vectors {
+                            3 => each_tile::<T, S, 3, PAIRS>(simd, &strip),
+                            _ => each_tile::<T, S, 4, PAIRS>(simd, &strip),
+                        }
+                    }
+                }
+            }
+        }
+        (strip.b, strip.out) = (strip.b.wrapping_add(b.step), strip.out.wrapping_add(width));
+        if !strip.addend.is_null() {
+            strip.addend = strip.addend.wrapping_add(width);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn each_tile<T: Real, S: Simd, const V: usize, const PAIRS: bool>(simd: S, strip: &Strip<T>) {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            let (strip, mut row) = (*strip, 0);
+            while row < strip.a.rows {
+                // SAFETY: each tile has no more rows than are left.
+                row += unsafe {
+                    match strip.a.rows - row {
+                        1 => tile::<T, S, 1, V, PAIRS>(simd, &strip, row),
+                        2 | 3 => tile::<T, S, 2, V, PAIRS>(simd, &strip, row),
+                        4 | 5 | 8 => tile::<T, S, 4, V, PAIRS>(simd, &strip, row),
+                        _ => tile::<T, S, TILE_ROWS, V, PAIRS>(simd, &strip, row),
+                    }
+                };
+            }
+        },
+    );
+}
+
+/// Computes `R` rows of `V` vectors from `row` on, and returns `R`.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "counted loops over registers unroll most reliably")]
+unsafe fn tile<T: Real, S: Simd, const R: usize, const V: usize, const PAIRS: bool>(
+    simd: S,
+    strip: &Strip<T>,
+    row: usize,
+) -> usize {
+    let (lanes, zero) = (lanes_of::<T, S>(simd), splat(simd, T::ZERO));
+    let count = |v: usize| if v + 1 == V { strip.last } else { lanes };
+    let mut sums = [[zero; V]; R];
+    // SAFETY: the rows and vectors are within the strip. The last vector of `b` is masked or else padded.
+    unsafe {
+        let out = strip.out.add(row * strip.out_pitch);
+        if !strip.seeds.is_null() {
+            for r in 0..R {
+                sums[r] = [splat(simd, *strip.seeds.add(row + r)); V];
+            }
+        }
+        if strip.a.cols >= 64 {
+            for r in 0..R {
+                for v in 0..V {
+                    prefetch(out.add(r * strip.out_pitch + v * lanes));
+                }
+            }
+        }
+        let (mut a, mut b) = (strip.a.address(row, 0), strip.b);
+        for _ in 0..strip.a.cols {
+            let mut right = [zero; V];
+            for v in 0..V {
+                let masked = v + 1 == V && size_of::<Vector<T, S>>() == 64;
+                right[v] = load_first(simd, b.add(v * lanes), if masked { strip.last } else { lanes });
+            }
+            for r in 0..R {
+                let left = splat(simd, a.offset(r as isize * strip.a.row_step).cast::<T>().read_unaligned());
+                for v in 0..V {
+                    sums[r][v] = multiply_add::<T, S, PAIRS>(left, right[v], sums[r][v]);
+                }
+            }
+            (a, b) = (a.wrapping_offset(strip.a.col_step), b.wrapping_byte_offset(strip.b_pitch));
+        }
+        if !strip.addend.is_null() {
+            for r in 0..R {
+                for v in 0..V {
+                    sums[r][v] +=
+                        load_first(simd, strip.addend.add((row + r) * strip.addend_pitch + v * lanes), count(v));
+                }
+            }
+        }
+        for r in 0..R {
+            for v in 0..V {
+                store_first(simd, out.add(r * strip.out_pitch + v * lanes), count(v), sums[r][v]);
+            }
+        }
+    }
+    R
+}
+
+#[inline(always)]
+unsafe fn multiply_add<T: Real, S: Simd, const PAIRS: bool>(
+    a: Vector<T, S>,
+    b: Vector<T, S>,
+    sum: Vector<T, S>,
+) -> Vector<T, S> {
+    #[cfg(target_arch = "x86_64")]
+    if PAIRS {
+        use std::mem::transmute_copy as cast;
+        // SAFETY: pairs come in AVX-512 vectors, on a processor that multiplies them.
+        return unsafe { cast(&super::pairs::dot_add(cast(&a), cast(&b), cast(&sum))) };
+    }
+    a.mul_add(b, sum)
+}
+
+/// `out = start + a * transpose(b)`, where both have dense rows and `b` has few.
+pub(crate) fn dots<T: Real>(cpu: &Cpu, a: Matrix, b: Matrix, start: Start<T>, mut out: MatrixMut<T>) {
+    let dense = [a, b].iter().all(|operand| operand.dtype == T::DTYPE && operand.has_dense_rows());
+    assert!(dense && [a.rows, a.cols, b.rows] == [out.rows, b.cols, out.cols], "the blocks differ");
+    vectorize!(cpu, simd => for rows in pieces(0..a.rows, 4) {
+        for cols in pieces(0..b.rows, 2) {
+            let (a, b) = (a.rows(rows.clone()), b.rows(cols.clone()));
+            // SAFETY: both hold dense rows of `T` of one length.
+            let sums = unsafe { if b.rows == 1 { four_dots::<T, _, 1>(simd, a, b) } else { four_dots::<T, _, 2>(simd, a, b) } };
+            for (col, sums) in cols.zip(sums) {
+                for (row, sum) in rows.clone().zip(sums) {
+                    let out = &mut out.row(row)[col];
+                    *out = match start {
+                        Start::Zero => sum,
+                        Start::Output => sum + *out,
+                        Start::Bias(Bias::Rows(bias)) => sum + bias[row],
+                        Start::Bias(Bias::Columns(bias)) => sum + bias[col],
+                    };
+                }
+            }
+        }
+    });
+}
+
+/// For each of the `N` rows of `b`, its dot products with the 1 to 4 rows of `a`.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "counted loops over registers unroll most reliably")]
+unsafe fn four_dots<T: Real, S: Simd, const N: usize>(simd: S, a: Matrix, b: Matrix) -> [[T; 4]; 2] {
+    let (lanes, zero) = (lanes_of::<T, S>(simd), splat(simd, T::ZERO));
+    let mut sums = [[zero; 4]; N];
+    let mut add = {
+        #[inline(always)]
+        |at: usize, count: usize| {
+            for r in 0..4 {
+                // SAFETY: the rows are clamped to those that exist, and `at + count` is within them.
+                unsafe {
+                    let left = load_first(simd, a.address(r.min(a.rows - 1), 0).cast::<T>().add(at), count);
+                    for n in 0..N {
+                        sums[n][r] =
+                            left.mul_add(load_first(simd, b.address(n, 0).cast::<T>().add(at), count), sums[n][r]);
+                    }
+                }
+            }
+        }
+    };
+    for vector in 0..a.cols / lanes {
+        add(vector * lanes, lanes);
+    }
+    if !a.cols.is_multiple_of(lanes) {
+        add(a.cols / lanes * lanes, a.cols % lanes);
+    }
+    let mut totals = [[T::ZERO; 4]; 2];
+    for n in 0..N {
+        // Halving steps that serve all four sums at once.
+        let fold = {
+            #[inline(always)]
+            |x: Vector<T, S>, y: Vector<T, S>| x.unzip_low(y) + x.unzip_high(y)
+        };
+        let (low, high) = (fold(sums[n][0], sums[n][1]), fold(sums[n][2], sums[n][3]));
+        if lanes == 2 {
+            totals[n] = [low[0], low[1], high[0], high[1]];
+        } else {
+            let mut all = fold(low, high);
+            for _ in 2..lanes.ilog2() {
+                all = fold(all, all);
+            }
+            totals[n].copy_from_slice(&all.as_slice()[..4]);
+        }
+    }
+    totals
+}
