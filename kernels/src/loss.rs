@@ -68,7 +68,7 @@ pub fn cross_entropy_grad<T: Float>(
         let (labels, grads) = (&labels[tile.first..][..tile.lines], &grads[tile.first..][..tile.lines]);
         exponentiate(cpu, tile, x, out, peak, sum);
         sum.iter_mut().zip(grads).for_each(|(sum, &grad)| *sum = grad / *sum);
-        rescale(cpu, tile, sum, out);
+        rescale(cpu, tile, sum, out, &mut None);
         for (line, (&label, &grad)) in labels.iter().zip(grads).enumerate() {
             if label == ignore_index {
                 (0..tile.len).for_each(|class| out[tile.index(line, class)] = T::Wide::ZERO);

@@ -3,6 +3,7 @@
 mod batch;
 pub(crate) mod lines;
 pub(crate) mod sweep;
+mod transfer;
 
 pub use self::batch::{batch_norm, batch_norm_grad, batch_norm_shape};
 use self::{
@@ -143,17 +144,17 @@ impl Norm {
     }
 
     fn forward<T: Real>(self, cpu: &Cpu, tile: Tile, scale: &[T], bias: &[T], work: Work<T, 1>) {
-        let Work { inputs: [x], out, stats: [mean, factor, ..], .. } = work;
+        let Work { inputs: [x], out, sink, stats: [mean, factor, ..], .. } = work;
         self.find_means(cpu, tile, x, mean);
         sweep!(cpu, tile, each(x) line(mean) { sum factor = (x - mean) * (x - mean); });
         self.invert_deviations(tile, factor);
         sweep!(cpu, tile, each(x) line(mean, factor) position(scale, bias) {
-            write out = ((x - mean) * factor).mul_add(scale, bias);
+            write out = ((x - mean) * factor).mul_add(scale, bias) => sink;
         });
     }
 
     fn backward<T: Real>(self, cpu: &Cpu, tile: Tile, scale: &[T], work: Work<T, 2>) {
-        let Work { inputs: [x, grad], out, stats: [mean, factor, drift, stretch], notes } = work;
+        let Work { inputs: [x, grad], out, sink, stats: [mean, factor, drift, stretch], notes } = work;
         self.find_means(cpu, tile, x, mean);
         sweep!(cpu, tile, each(x, grad) line(mean) position(scale) {
             sum factor = (x - mean) * (x - mean);
@@ -168,7 +169,7 @@ impl Norm {
         let (scale_grad, bias_grad) = notes.split_at_mut(notes.len() / 2);
         sweep!(cpu, tile, each(x, grad) line(mean, factor, drift, stretch) position(scale) {
             let normal = (x - mean) * factor;
-            write out = normal.mul_add(stretch, grad.mul_add(scale, drift)) * factor;
+            write out = normal.mul_add(stretch, grad.mul_add(scale, drift)) * factor => sink;
             total scale_grad = grad * normal;
             total bias_grad = grad;
         });

@@ -4,14 +4,14 @@ use crate::{
     math::exp_nonpositive_vector as exp,
     norm::{
         lines::{Lines, Work},
-        sweep::{Tile, sweep},
+        sweep::{Sink, Tile, sweep},
     },
     prelude::*,
 };
 
 /// `exp(x) / sum(exp(x))` along `axis`.
 pub fn softmax<T: Float>(cpu: &Cpu, x: View<T>, axis: i64, out: Out<T>) -> Result<()> {
-    map_lines(cpu, [x], axis, 5, out, |cpu, tile, Work { inputs: [x], out, stats: [peak, sum, ..], .. }| {
+    map_lines(cpu, [x], axis, 5, out, |cpu, tile, Work { inputs: [x], out, sink, stats: [peak, sum, ..], .. }| {
         exponentiate(cpu, tile, x, out, peak, sum);
         vectorize!(
             cpu,
@@ -19,7 +19,7 @@ pub fn softmax<T: Float>(cpu: &Cpu, x: View<T>, axis: i64, out: Out<T>) -> Resul
                 *sum = T::Wide::ONE / *sum
             }
         );
-        rescale(cpu, tile, sum, out);
+        rescale(cpu, tile, sum, out, sink);
     })
 }
 
@@ -73,8 +73,8 @@ pub(crate) fn exponentiate<T: Real>(cpu: &Cpu, tile: Tile, x: &[T], out: &mut [T
 }
 
 /// Multiplies each line by its `factor`.
-pub(crate) fn rescale<T: Real>(cpu: &Cpu, tile: Tile, factor: &[T], out: &mut [T]) {
-    sweep!(cpu, tile, each() line(factor) { write out = out * factor; });
+pub(crate) fn rescale<T: Real>(cpu: &Cpu, tile: Tile, factor: &[T], out: &mut [T], sink: &mut Sink<T>) {
+    sweep!(cpu, tile, each() line(factor) { write out = out * factor => sink; });
 }
 
 /// Finds each line's `peak`, and `log(sum(exp(x - peak)))`. Kept apart, they lose nothing to a large peak.
@@ -90,19 +90,19 @@ pub(crate) fn log_sums<T: Real>(cpu: &Cpu, tile: Tile, x: &[T], peak: &mut [T], 
 }
 
 fn log_softmax_tile<T: Real>(cpu: &Cpu, tile: Tile, work: Work<T, 1>) {
-    let Work { inputs: [x], out, stats: [peak, log_sum, ..], .. } = work;
+    let Work { inputs: [x], out, sink, stats: [peak, log_sum, ..], .. } = work;
     log_sums(cpu, tile, x, peak, log_sum);
-    sweep!(cpu, tile, each(x) line(peak, log_sum) { write out = x - peak - log_sum; });
+    sweep!(cpu, tile, each(x) line(peak, log_sum) { write out = x - peak - log_sum => sink; });
 }
 
 fn softmax_grad_tile<T: Real>(cpu: &Cpu, tile: Tile, work: Work<T, 2>) {
-    let Work { inputs: [y, grad], out, stats: [dot, ..], .. } = work;
+    let Work { inputs: [y, grad], out, sink, stats: [dot, ..], .. } = work;
     sweep!(cpu, tile, each(y, grad) { sum dot = y * grad; });
-    sweep!(cpu, tile, each(y, grad) line(dot) { write out = y * (grad - dot); });
+    sweep!(cpu, tile, each(y, grad) line(dot) { write out = y * (grad - dot) => sink; });
 }
 
 fn log_softmax_grad_tile<T: Real>(cpu: &Cpu, tile: Tile, work: Work<T, 2>) {
-    let Work { inputs: [y, grad], out, stats: [sum, ..], .. } = work;
+    let Work { inputs: [y, grad], out, sink, stats: [sum, ..], .. } = work;
     crate::norm::sum_lines(cpu, tile, grad, sum);
-    sweep!(cpu, tile, each(y, grad) line(sum) { write out = grad - exp(y) * sum; });
+    sweep!(cpu, tile, each(y, grad) line(sum) { write out = grad - exp(y) * sum => sink; });
 }

@@ -74,15 +74,16 @@ pub fn exp_nonpositive<T: Real>(x: T) -> T {
 /// does where `x` is a difference.
 #[inline(always)]
 pub fn exp_nonpositive_vector<S: Simd, T: Real, V: SimdFloat<S, Element = T>>(x: V) -> V {
-    let (lowest, lower) = (V::splat(x.token(), exp_range().0), power_of_two::<T>(-HEADROOM));
-    let (x, rounder) = (lowest.simd_gt(x).select(lowest, x), rounder::<T>(T::EXPONENT_BIAS + HEADROOM));
+    let (lowest, lower) = (exp_range::<T>().0, power_of_two::<T>(-HEADROOM));
+    let rounder = rounder::<T>(T::EXPONENT_BIAS + HEADROOM);
     let sum = x.mul_add(T::of(LOG2_E), rounder);
     let r = (sum - rounder).mul_add(T::of(-LN_2), x);
     let mut factor = V::splat(x.token(), EXP.coefficient::<T>(EXP.degree::<T>()) * lower);
     for power in (0..EXP.degree::<T>()).rev() {
         factor = factor.mul_add(r, EXP.coefficient::<T>(power) * lower);
     }
-    factor.mul_add(r, lower).mul_add(r, lower) * V::from_bits(sum.to_bits() << T::FRACTION_BITS as u32)
+    let value = factor.mul_add(r, lower).mul_add(r, lower) * V::from_bits(sum.to_bits() << T::FRACTION_BITS as u32);
+    x.simd_lt(lowest).select(V::splat(x.token(), T::ZERO), value)
 }
 
 /// `(e^x - 1) * 2^exponent`, from `r` and a normal `2^(n + exponent)`.

@@ -156,12 +156,12 @@ struct Batch {
 macro_rules! sweep_channels {
     (
         $batch:expr, $cpu:expr, $tile:expr, each $each:tt channel $channel:tt
-        { $(write $out:ident = $written:expr;)? $(sum $sum:ident = $summed:expr;)* }
+        { $(write $out:ident = $written:expr => $sink:expr;)? $(sum $sum:ident = $summed:expr;)* }
     ) => {
         if $batch.by_line {
-            sweep!($cpu, $tile, each $each line $channel { $(write $out = $written;)? $(sum $sum = $summed;)* })
+            sweep!($cpu, $tile, each $each line $channel { $(write $out = $written => $sink;)? $(sum $sum = $summed;)* })
         } else {
-            sweep!($cpu, $tile, each $each position $channel { $(write $out = $written;)? $(total $sum = $summed;)* })
+            sweep!($cpu, $tile, each $each position $channel { $(write $out = $written => $sink;)? $(total $sum = $summed;)* })
         }
     };
 }
@@ -212,17 +212,17 @@ impl Batch {
 
     /// Applies the terms of [`line_through`] to `x`, and to `grad` if there is one.
     fn apply<T: Real, const N: usize>(&self, cpu: &Cpu, tile: Tile, terms: &[T], work: Work<T, N>) -> Result<()> {
-        let (Work { inputs, out, stats, .. }, mut terms) = (work, terms.chunks(terms.len() / 4));
+        let (Work { inputs, out, sink, stats, .. }, mut terms) = (work, terms.chunks(terms.len() / 4));
         let [center, slope, offset, weight] =
             stats.map(|buffer| self.for_tile(tile, terms.next().unwrap_or(&[]), buffer));
         let (x, grad) = (inputs[0], inputs[N - 1]);
         if const { N == 1 } {
             sweep_channels!(self, cpu, tile, each(x) channel(center, slope, offset) {
-                write out = (x - center).mul_add(slope, offset);
+                write out = (x - center).mul_add(slope, offset) => sink;
             });
         } else {
             sweep_channels!(self, cpu, tile, each(x, grad) channel(center, slope, offset, weight) {
-                write out = grad.mul_add(weight, (x - center).mul_add(slope, offset));
+                write out = grad.mul_add(weight, (x - center).mul_add(slope, offset)) => sink;
             });
         }
         Ok(())
@@ -289,7 +289,7 @@ impl Batch {
     }
 
     fn sum_tile<T: Real, const N: usize>(&self, cpu: &Cpu, tile: Tile, centers: &[T], work: Work<T, N>) -> Result<()> {
-        let Work { inputs, out, mut stats, notes } = work;
+        let Work { inputs, out, mut stats, notes, .. } = work;
         let (x, grad, center) =
             (inputs[0], inputs[N - 1], self.for_tile(tile, centers, out.split_at_mut(tile.slots()).0));
         let mut totals = notes.chunks_mut(notes.len() / (2 * N));

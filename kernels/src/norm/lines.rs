@@ -1,22 +1,27 @@
 //! Cuts a tensor into tiles of whole lines along an axis, and presents each in its arithmetic type and in a layout
 //! that fills vectors. The cuts depend on the shape alone.
 
-use std::{array::from_fn, ops::Range, ptr};
+use std::{array::from_fn, ops::Range};
 
-use super::sweep::{GROUP, Layout, Tile};
+use super::{
+    sweep::{GROUP, Layout, Sink, Tile},
+    transfer::transfer,
+};
 use crate::{
     driver::stream::{self, Stream},
     prelude::*,
 };
 
 /// The elements in a tile, unless its lines are too long for that. A few tiles fit the L1 cache.
-const TILE: usize = 2048;
+const TILE: usize = 4096;
 
 /// What a kernel gets with each tile.
-pub struct Work<'a, T, const N: usize> {
+pub struct Work<'a, 'b, T, const N: usize> {
     pub inputs: [&'a [T]; N],
     /// The tile of the output, or scratch memory if there is none.
     pub out: &'a mut [T],
+    /// Where `out` is bound for, if it can be streamed there. The last sweep may take it, and save a copy.
+    pub sink: &'a mut Sink<'b, T>,
     /// Scratch memory, each with a value for each slot of the tile.
     pub stats: [&'a mut [T]; 4],
     /// Where results other than the output go: see [`Lines::per_line`] and [`Lines::per_position`].
@@ -43,8 +48,8 @@ impl Lines {
         let (layout, lines) = match len >= GROUP && inner < GROUP {
             true => (Layout::Rows, (TILE / len).max(1)),
             false => {
-                // Far apart, each position is a cache miss, so take more lines from it.
-                let least = if count * len > 1 << 18 && count >= 8 * GROUP { 4 } else { 1 };
+                // Each position is far from the last, so take several cache lines from it, but leave tiles for threads.
+                let least = (count / GROUP / 4).clamp(1, if count * len > 1 << 20 { 8 } else { 4 });
                 (Layout::Columns, (TILE / GROUP / len).max(least) * GROUP)
             }
         };
@@ -96,7 +101,7 @@ impl Lines {
     ) -> Result<Scratch<f64>> {
         let (abreast, totals) = (self.tile.abreast(), width * self.tile.len);
         // Enough chunks for the threads, and sums that are short enough to be accurate.
-        let per_chunk = ((self.count / 16).clamp(16, 256) * abreast).div_ceil(self.tile.lines);
+        let per_chunk = ((self.count / 8 / abreast).clamp(16, 256) * abreast).div_ceil(self.tile.lines);
         let mut notes = cpu.scratch(self.tiles().div_ceil(per_chunk).saturating_mul(totals * abreast))?;
         self.run(cpu, inputs, out, per_chunk, &mut notes, &|tile, work| {
             if tile.first.is_multiple_of(per_chunk * self.tile.lines) {
@@ -140,48 +145,6 @@ impl Lines {
     /// Whether a tile is a range of the tensor as it lies.
     fn is_direct(&self) -> bool {
         self.inner == 1 && self.tile.layout == Layout::Rows
-    }
-
-    /// Copies a tile from the tensor to `staged` if `GATHER`, and otherwise back.
-    ///
-    /// # Safety
-    /// Each pointer must have all its elements, and those that are written must be exclusive.
-    unsafe fn transfer<T: Copy, const GATHER: bool>(&self, tile: Tile, tensor: *mut T, staged: *mut T) {
-        let (len, inner) = (tile.len, self.inner);
-        // SAFETY: the offsets below are those of the tile's elements.
-        let copy = |in_tensor: usize, in_tile: usize, count: usize| unsafe {
-            let (tensor, staged) = (tensor.add(in_tensor), staged.add(in_tile));
-            if GATHER {
-                ptr::copy_nonoverlapping(tensor, staged, count)
-            } else {
-                ptr::copy_nonoverlapping(staged, tensor, count)
-            }
-        };
-        let (mut line, mut column) = (0, tile.first % inner);
-        let mut offset = (tile.first - column) * len + column;
-        while line < tile.lines {
-            // Whole groups that lie side by side in the tensor move as vectors, and other lines by the element.
-            let is_aligned = tile.layout == Layout::Columns && line % GROUP == 0;
-            let groups = if is_aligned { (inner - column).min(tile.lines - line) / GROUP } else { 0 };
-            let (first, step) = (tile.index(line, 0), tile.abreast());
-            for position in 0..len {
-                match groups {
-                    0 => copy(offset + position * inner, first + position * step, 1),
-                    _ => (0..groups).for_each(|group| {
-                        copy(
-                            offset + position * inner + group * GROUP,
-                            first + (group * len + position) * GROUP,
-                            GROUP,
-                        );
-                    }),
-                }
-            }
-            let moved = (groups * GROUP).max(1);
-            (line, column, offset) = (line + moved, column + moved, offset + moved);
-            if column == inner {
-                (column, offset) = (0, offset + (len - 1) * inner);
-            }
-        }
     }
 }
 
@@ -254,15 +217,21 @@ impl<'a, T: Float> Stage<'a, T> {
             let range: Range<usize> = tile.first * tile.len..tile.first * tile.len + tile.size();
             tile.ahead = if T::DTYPE.is_half() { 0 } else { tile.size() };
             let inputs = inputs.map(|input| widened(cpu, &input[range.clone()], take(tile.size())));
-            let fill = |out: &mut [T::Wide]| body(tile, Work { inputs, out, stats, notes });
+            let fill =
+                |out: &mut [T::Wide], sink: &mut Sink<T::Wide>| body(tile, Work { inputs, out, sink, stats, notes });
             // SAFETY: the tile is ours.
             return match (out.map(|out| unsafe { out.part(range) }), stream) {
-                (None, _) => fill(staged),
-                (Some(out), None) => narrowed(cpu, out, staged, fill),
-                (Some(out), Some(stream)) => fill(staged).map(|()| {
-                    // SAFETY: both are a tile of one type, and this one of the output is not touched again.
-                    unsafe { stream.write(staged.as_ptr().cast(), out.as_mut_ptr().cast(), size_of_val(out)) }
-                }),
+                (None, _) => fill(staged, &mut None),
+                (Some(out), None) => narrowed(cpu, out, staged, |out| fill(out, &mut None)),
+                (Some(out), Some(stream)) => {
+                    let mut sink = Some(bytemuck::cast_slice_mut(out));
+                    fill(staged, &mut sink)?;
+                    if let Some(out) = sink {
+                        // SAFETY: both are a tile of one type, and this one of the output is not touched again.
+                        unsafe { stream.write(staged.as_ptr().cast(), out.as_mut_ptr().cast(), size_of_val(out)) };
+                    }
+                    Ok(())
+                }
             };
         }
         let inputs = inputs.map(|input| {
@@ -270,7 +239,7 @@ impl<'a, T: Float> Stage<'a, T> {
             let gather = |to: &mut [T]| {
                 to[tile.lines / tile.abreast() * tile.abreast() * tile.len..].fill(T::default());
                 // SAFETY: `to` holds a tile, and the input is only read.
-                unsafe { lines.transfer::<T, true>(tile, input.as_ptr().cast_mut(), to.as_mut_ptr()) }
+                unsafe { transfer::<T, true>(cpu, tile, lines.inner, input.as_ptr().cast_mut(), to.as_mut_ptr()) }
             };
             match narrow {
                 Some(narrow) => {
@@ -281,7 +250,7 @@ impl<'a, T: Float> Stage<'a, T> {
             }
             &*wide
         });
-        body(tile, Work { inputs, out: staged, stats, notes })?;
+        body(tile, Work { inputs, out: staged, sink: &mut None, stats, notes })?;
         if let Some(out) = out {
             let from = match narrow {
                 Some(narrow) => {
@@ -291,7 +260,7 @@ impl<'a, T: Float> Stage<'a, T> {
                 None => staged.as_mut_ptr().cast(),
             };
             // SAFETY: `from` holds a tile of `T`, and this tile of the output is ours.
-            unsafe { lines.transfer::<T, false>(tile, out.as_mut_ptr(), from) };
+            unsafe { transfer::<T, false>(cpu, tile, lines.inner, out.as_mut_ptr(), from) };
         }
         Ok(())
     }

@@ -1,7 +1,5 @@
 //! One vector pass over a tile of lines, written once for both layouts.
 
-use std::array::from_fn;
-
 use crate::{number::Real, simd::*};
 
 /// The lines that lie side by side in [`Layout::Columns`], and the least length of a row. No vector is longer.
@@ -57,16 +55,27 @@ impl Tile {
     }
 }
 
+/// A tile of an output that is too large for the cache. Whoever offers it must hold a
+/// [`Stream`](crate::driver::stream::Stream), and leave the tile alone until that is dropped.
+pub type Sink<'a, T> = Option<&'a mut [T]>;
+
+/// Takes the sink if every vector of the tile's rows is aligned in it.
+#[inline]
+pub fn take_aligned<'a, T>(sink: &mut Sink<'a, T>, tile: Tile) -> Sink<'a, T> {
+    sink.take_if(|out| out.as_ptr().addr().is_multiple_of(64) && tile.len.is_multiple_of(GROUP))
+}
+
 /// Runs statements over every element of a [`Tile`]. Each name is a slice outside, and a vector of its values inside.
 ///
 /// The inputs have a value for `each` element, for each `line`, or for each `position` along a line. A `write` sets
-/// each element, and may read its old value. A `max` or a `sum` sets a value for each line. A `total` adds the lines to
+/// each element, and may read its old value; with `=> sink` it goes to that [`Sink`] instead if it can.
+/// A `max` or a `sum` sets a value for each line. A `total` adds the lines to
 /// a value for each position, or in columns to [`GROUP`] such values.
 macro_rules! sweep {
     (
         $cpu:expr, $tile:expr, each($($each:ident),*) $(line($($line:ident),*))? $(position($($position:ident),*))? {
             $(let $name:ident = $value:expr;)*
-            $(write $out:ident = $written:expr;)?
+            $(write $out:ident = $written:expr $(=> $sink:expr)?;)?
             $(max $max:ident = $compared:expr;)?
             $(sum $sum:ident = $summed:expr;)*
             $(total $total:ident = $totalled:expr;)*
@@ -77,6 +86,7 @@ macro_rules! sweep {
             line: [$($(&$line[..]),*)?],
             position: [$($(&$position[..]),*)?],
             write: [$(&mut $out[..])?],
+            sink: None$($(.or($crate::norm::sweep::take_aligned($sink, $tile)))?)?,
             fold: [$(&mut $max[..],)? $(&mut $sum[..]),*],
             total: [$(&mut $total[..]),*],
         });
@@ -111,6 +121,7 @@ pub struct Operands<
     pub line: [&'a [T]; L],
     pub position: [&'a [T]; P],
     pub write: [&'a mut [T]; W],
+    pub sink: Sink<'a, T>,
     pub fold: [&'a mut [T]; F],
     pub total: [&'a mut [T]; A],
 }
@@ -183,10 +194,10 @@ impl<T: Real, const E: usize, const L: usize, const P: usize, const W: usize, co
             for line in (0..tile.slots()).step_by(lanes) {
                 let (lines, first) = (load!(self.line, L, line), line / GROUP * GROUP * len + line % GROUP);
                 let is_line = numbers.simd_lt(T::of(tile.lines as f64 - line as f64));
-                let mut folds = [[Into::<f64>::into(start); GROUP]; F];
-                for run in (0..len).step_by(RUN) {
+                let (mut folds, mut run) = ([[Into::<f64>::into(start); GROUP]; F], 0..len.min(RUN));
+                let results = loop {
                     let mut partial = [neutral; F];
-                    for position in run..len.min(run + RUN) {
+                    for position in run.clone() {
                         let at = first + position * GROUP;
                         let positions = vectors!(zero, P, |i| SimdBase::splat(simd, self.position[i][position]));
                         let (written, folded, totalled) =
@@ -196,14 +207,20 @@ impl<T: Real, const E: usize, const L: usize, const P: usize, const W: usize, co
                         add_to_totals!(position * GROUP + line % GROUP, totalled);
                         partial = vectors!(zero, F, |i| combine!(partial[i], folded[i]));
                     }
+                    if len <= RUN {
+                        break partial;
+                    }
                     for (fold, partial) in folds.iter_mut().zip(partial) {
                         for (fold, &lane) in fold.iter_mut().zip(partial.as_slice()) {
                             *fold = combine!(*fold, Into::<f64>::into(lane));
                         }
                     }
-                }
-                let folds = folds.map(|fold| from_fn::<T, GROUP, _>(|lane| T::of(fold[lane])));
-                store!(self.fold, line, load!(folds, F, 0));
+                    if run.end == len {
+                        break vectors!(zero, F, |i| SimdBase::from_fn(simd, |lane| T::of(folds[i][lane])));
+                    }
+                    run = run.end..len.min(run.end + RUN);
+                };
+                store!(self.fold, line, results);
             }
             return;
         }
@@ -228,6 +245,17 @@ impl<T: Real, const E: usize, const L: usize, const P: usize, const W: usize, co
                     )
                 }};
             }
+            macro_rules! write_at {
+                ($position:expr, $values:expr) => {
+                    match (&mut self.sink, $values.first()) {
+                        // SAFETY: the sink fits the tile, and is aligned for every vector of it.
+                        (Some(sink), Some(&value)) => unsafe {
+                            stream(value, sink.as_mut_ptr().add(first + $position).cast())
+                        },
+                        _ => store!(self.write, first + $position, $values),
+                    }
+                };
+            }
             let (last_written, folded, last_totalled) = formula_at!(last);
             let mut partial = vectors!(zero, F, |i| is_new.select(folded[i], neutral));
             let (mut folds, mut position): ([f64; F], _) = ([start.into(); F], 0);
@@ -235,7 +263,7 @@ impl<T: Real, const E: usize, const L: usize, const P: usize, const W: usize, co
                 let end = whole.min(position + RUN * lanes);
                 while position < end {
                     let (written, folded, totalled) = formula_at!(position);
-                    store!(self.write, first + position, written);
+                    write_at!(position, written);
                     add_to_totals!(position, totalled);
                     partial = vectors!(zero, F, |i| combine!(partial[i], folded[i]));
                     position += lanes;
@@ -248,7 +276,7 @@ impl<T: Real, const E: usize, const L: usize, const P: usize, const W: usize, co
                     break;
                 }
             }
-            store!(self.write, first + last, last_written);
+            write_at!(last, last_written);
             add_to_totals!(last, vectors!(zero, A, |i| is_new.select(last_totalled[i], zero)));
             for (slice, fold) in self.fold.iter_mut().zip(folds) {
                 slice[line] = T::of(fold);
@@ -261,6 +289,7 @@ impl<T: Real, const E: usize, const L: usize, const P: usize, const W: usize, co
         (tile.layout == Layout::Columns || tile.len >= GROUP)
             && self.each.iter().all(|slice| slice.len() >= tile.size())
             && self.write.iter().all(|slice| slice.len() >= tile.size())
+            && self.sink.iter().all(|slice| slice.len() >= tile.size() && tile.layout == Layout::Rows)
             && self.line.iter().all(|slice| slice.len() >= tile.slots())
             && self.fold.iter().all(|slice| slice.len() >= tile.slots())
             && self.position.iter().all(|slice| slice.len() >= tile.len)
@@ -268,10 +297,29 @@ impl<T: Real, const E: usize, const L: usize, const P: usize, const W: usize, co
     }
 }
 
+/// Stores `value` past the cache.
+///
+/// # Safety
+/// `to` must be writable, and aligned to the vector's size.
+#[inline(always)]
+unsafe fn stream<S: Simd, V: SimdBase<S>>(value: V, to: *mut V::Array) {
+    // SAFETY: the caller's promise. A native vector of each size proves the instruction set that stores it.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        match size_of::<V::Array>() {
+            64 => std::arch::x86_64::_mm512_stream_si512(to.cast(), std::mem::transmute_copy(&*value)),
+            32 => std::arch::x86_64::_mm256_stream_si256(to.cast(), std::mem::transmute_copy(&*value)),
+            _ => std::arch::x86_64::_mm_stream_si128(to.cast(), std::mem::transmute_copy(&*value)),
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        to.write(*value);
+    }
+}
+
 /// Starts to load the cache line at `address`, which need not be valid.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub fn prefetch<T>(address: *const T) {
+fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch never faults.
     unsafe {

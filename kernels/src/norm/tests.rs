@@ -235,11 +235,13 @@ fn batch_statistics_survive_a_large_mean_and_an_outlier() {
 
 #[test]
 fn a_streamed_output_and_a_wide_tile_are_whole() -> Result<()> {
-    let (shape, cpu) = ([3203, 1001], Cpu::current());
-    let (x, mut out) = (vec![3f32; 3203 * 1001], vec![0f32; 3203 * 1001]);
-    for (axis, len) in (0..).zip(shape) {
-        softmax(&cpu, View::new(&x, &shape)?, axis, Out::new(&mut out, &shape)?)?;
-        assert!(out.iter().all(|&y| y == 1.0 / len as f32));
+    let (x, mut out) = (vec![3f32; 3203 * 1008], Cpu::current().scratch::<f32>(3203 * 1008)?);
+    for (isa, (width, axis)) in
+        available_isas().flat_map(|isa| [(1008, 1), (1001, 1), (1001, 0)].map(|case| (isa, case)))
+    {
+        let (shape, out) = ([3203, width], &mut out[..3203 * width]);
+        softmax(&Cpu::current().with_isa(isa), View::new(&x[..out.len()], &shape)?, axis, Out::new(out, &shape)?)?;
+        assert!(out.iter().all(|&y| y == 1.0 / shape[axis as usize] as f32));
     }
     Ok(())
 }
