@@ -57,7 +57,7 @@ pub fn gelu<T: Real>(x: T) -> T {
     let (a, bell) = bell(x);
     // `a + a^2 Q(a)`, from the product that the exponential has computed already.
     let below = NORMAL_BELOW.scaled_at(T::of(-2.0), a).mul_add(a * (a * T::of(-0.5)), a);
-    let ratio = below / below.mul_add(T::of(SQRT_2_PI), NORMAL_ABOVE.at(a));
+    let ratio = below / (below.mul_add(T::of(SQRT_2_PI), a * NORMAL_ABOVE.at(a)) + T::of(2.0));
     ratio.mul_add(-bell, at_least(x, T::neg_zero()))
 }
 
@@ -66,7 +66,7 @@ pub fn gelu<T: Real>(x: T) -> T {
 pub fn gelu_slope<T: Real>(x: T) -> T {
     let (a, bell) = bell(x);
     let below = NORMAL_BELOW.at(a).mul_add(a, T::ONE);
-    let ratio = below / (a * below).mul_add(T::of(SQRT_2_PI), NORMAL_ABOVE.at(a));
+    let ratio = below / below.mul_add(T::of(SQRT_2_PI), NORMAL_ABOVE.at(a)).mul_add(a, T::of(2.0));
     let left = a.mul_add(T::of(-1.0 / SQRT_2_PI), ratio) * bell;
     if x < T::ZERO { left } else { T::ONE - left }
 }

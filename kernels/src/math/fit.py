@@ -15,13 +15,17 @@ def rounded(value, bits):
         return +value
 
 
-def fit(f, weight, low, high, bits, above, below=1):
-    """`f` as a ratio of polynomials with that many terms, the lower one starting with 1, and the weighted error."""
+def fit(f, weight, low, high, bits, above, below=1, fixed=()):
+    """`f` as a ratio of polynomials with that many terms, and the weighted error.
+
+    The upper one starts with `fixed` and the lower one with 1, and those terms are not returned.
+    """
     xs = [low + (high - low) * (1 - cos(pi * (i + 0.5) / POINTS)) / 2 for i in range(POINTS)]
     ys, weights = [f(x) for x in xs], [abs(weight(x)) for x in xs]
     rows = [[x**k for k in range(above)] + [-y * x**k for k in range(1, below)] for x, y in zip(xs, ys)]
-    emphasis, lower, fixed, count = [mpf(1)] * POINTS, [1] * POINTS, [], above + below - 1
-    for step in range(12 + count):
+    emphasis, lower, fixed, count = [mpf(1)] * POINTS, [1] * POINTS, list(fixed), above + below - 1
+    given = len(fixed)
+    for step in range(12 + count - given):
         scales = [sqrt(e) * w / q for e, w, q in zip(emphasis, weights, lower)]
         columns = [[row[k] * s for row, s in zip(rows, scales)] for k in range(len(fixed), count)]
         target = [(y - fdot(fixed, row)) * s for y, row, s in zip(ys, rows, scales)]
@@ -34,7 +38,7 @@ def fit(f, weight, low, high, bits, above, below=1):
         errors = [abs((fdot(terms, row) - y) * w / q) for row, y, w, q in zip(rows, ys, weights, lower)]
         if step > 1:
             emphasis = [e * error / max(errors) + mpf(10)**-12 for e, error in zip(emphasis, errors)]
-    return terms[:above], terms[above:], max(errors) * 2**bits
+    return terms[given:above], terms[above:], max(errors) * 2**bits
 
 
 def literals(terms, bits):
@@ -62,7 +66,7 @@ def odd(name, function, f, high, sizes):
 
 
 def rational(name, doc, f, constant, weight, highs, sizes):
-    """`f(a) = constant + P(a) / (1 + a Q(a))`, where `constant` is a function of `a` and the precision."""
+    """`f(a)` as `constant(a, bits)` plus a ratio, where `sizes` are the last arguments of `fit`."""
     single, double = (fit(lambda a: f(a) - constant(a, bits), weight, 0, high, bits, *size)
                       for high, bits, size in zip(highs, (24, 53), sizes))
     emit(f"{name}_ABOVE", f"`P` in {doc}", single[0], double[0], (single[2], double[2]))
@@ -90,6 +94,6 @@ hazard = lambda a: exp(-a * a) / erfc(a)
 rational("ERFC", "`exp(-a^2) / erfc(a) = 1 + a (sqrt(pi) + P(a) / (1 + a Q(a)))`.", lambda a: (hazard(a) - 1) / a,
          lambda a, bits: rounded(sqrt(pi), bits), lambda a: a / hazard(a), (mpf(10.1), mpf(27.3)), ((5, 5), (10, 11)))
 normal = lambda a: 2 * hazard(a / sqrt(2))
-rational("NORMAL", "`exp(-a^2 / 2) / Phi(-a) = sqrt(2 pi) a + P(a) / (1 + a Q(a))`.", normal,
-         lambda a, bits: rounded(sqrt(2 * pi), bits) * a, lambda a: (1 + 2 * exp(-4 * a)) / normal(a),
-         (mpf(14.4), mpf(38.6)), ((4, 5), (10, 11)))
+rational("NORMAL", "`exp(-a^2 / 2) / Phi(-a) = sqrt(2 pi) a + (2 + a P(a)) / (1 + a Q(a))`.", normal,
+         lambda a, bits: rounded(sqrt(2 * pi), bits) * a, lambda a: 1 / normal(a),
+         (mpf(14.4), mpf(38.6)), ((5, 5, [mpf(2)]), (10, 11, [mpf(2)])))
