@@ -6,6 +6,7 @@ mod scatter;
 
 use opsmith_core::Error;
 
+pub(crate) use self::scatter::{Lanes, Start};
 pub use self::{
     gather::{embedding, index_select, one_hot, take_along_axis, unpadded_embedding},
     mask::{masked_scatter, masked_select, nonzero},

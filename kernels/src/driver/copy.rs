@@ -13,7 +13,7 @@ use opsmith_core::{
 };
 
 pub use self::block::Axis;
-use self::plan::Plan;
+use self::{block::Block, plan::Plan};
 pub(crate) use self::{
     block::match_size,
     rows::{gather_rows, join_rows},
@@ -78,6 +78,26 @@ pub(crate) fn copy_axes(
     ensure!(plan.stays_within(memory(from).0, to), Shape, "a strided copy from {} leaves its memory", from.meta());
     // SAFETY: just checked.
     unsafe { plan.run(cpu) }
+}
+
+/// Copies a matrix of `[height, width]` to its transpose, on this thread. Each side is a slice and its row stride.
+pub fn transpose<T: Element>(cpu: &Cpu, from: (&[T], usize), to: (&mut [T], usize), [height, width]: [usize; 2]) {
+    if height == 0 || width == 0 {
+        return;
+    }
+    let fits = |len: usize, stride: usize, rows: usize, columns: usize| {
+        stride.saturating_mul(rows - 1).saturating_add(columns) <= len
+    };
+    assert!(
+        fits(from.0.len(), from.1, height, width) && fits(to.0.len(), to.1, width, height),
+        "a matrix leaves its slice"
+    );
+    let bytes = |stride: usize| stride.wrapping_mul(size_of::<T>()) as isize;
+    let rows = Axis { extent: width, from: bytes(1), to: bytes(to.1) };
+    let columns = Axis { extent: height, from: bytes(from.1), to: bytes(1) };
+    let (from, to) = (from.0.as_ptr().cast(), to.0.as_mut_ptr().cast());
+    // SAFETY: both matrices were just checked to lie within their slices.
+    unsafe { Block { from, to, size: size_of::<T>(), planes: Axis::NONE, rows, columns }.run(cpu) }
 }
 
 /// Sets every element of `to` to `value`.

@@ -74,16 +74,15 @@ fn select(cpu: &Cpu, x: AnyView, axis: usize, positions: &[usize], out: &mut [u8
 
 /// For each of `indices`, the element of `x` at that index along `axis` and at the same place along the other axes.
 pub fn take_along_axis<T: Element>(cpu: &Cpu, x: View<T>, indices: AnyView, axis: i64, out: Out<T>) -> Result<()> {
-    take(cpu, x.erase(), indices, axis, bytes_mut(out.erase()), true)
+    take(cpu, x.erase(), indices, axis, bytes_mut(out.erase()))
 }
 
-/// [`take_along_axis`] into bytes, where an index may be negative only if it `wraps`.
-pub(crate) fn take(cpu: &Cpu, x: AnyView, indices: AnyView, axis: i64, out: &mut [u8], wraps: bool) -> Result<()> {
+fn take(cpu: &Cpu, x: AnyView, indices: AnyView, axis: i64, out: &mut [u8]) -> Result<()> {
     if out.is_empty() {
         return Ok(());
     }
     let axis = resolve_axis("axis", axis, x.rank())?;
-    let bounds = Bounds { name: "indices", extent: around_axis(x.shape(), axis).1, wraps };
+    let bounds = Bounds::signed("indices", around_axis(x.shape(), axis).1);
     let (mut shape, mut strides) = (Extents::from_slice(indices.shape()), [x.strides()]);
     let along = strides[0].get_mut(axis).map_or(0, std::mem::take);
     merge_axes(&mut shape, &mut strides);

@@ -101,7 +101,7 @@ impl Block {
     /// Copies the block.
     ///
     /// # Safety
-    /// Its sources must be readable, and its targets writable, distinct and apart from the sources.
+    /// Its sources must be readable, and its targets writable and apart from the sources.
     pub unsafe fn run(mut self, cpu: &Cpu) {
         let size = self.size as isize;
         let fills_vectors = self.columns.to == size && self.size.is_power_of_two() && size <= 16;
