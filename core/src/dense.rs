@@ -102,6 +102,13 @@ impl Dense {
         Ok(dense)
     }
 
+    /// A 0-d tensor.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        // As with a `Box`, running out of memory for one number ends the program.
+        Self::from_slice(&[value], &[])
+            .unwrap_or_else(|_| std::alloc::handle_alloc_error(std::alloc::Layout::new::<T>()))
+    }
+
     /// A 0-d tensor. A number that `dtype` cannot hold is an error.
     pub fn from_scalar(value: Scalar, dtype: DType) -> Result<Self> {
         match_dtype!(dtype, T => Self::from_slice(&[value.to::<T>()?], &[]))

@@ -5,7 +5,7 @@ use std::{cmp::Ordering, fmt};
 use crate::{C128, DType, Element, Result, ensure};
 
 /// A number of any kind, so that an `int64` never passes through a float.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub enum Scalar {
     /// True or false.
     Bool(bool),
@@ -97,6 +97,12 @@ impl fmt::Display for Scalar {
             Self::Float(value) => write!(f, "{value:?}"),
             Self::Complex(z) => write!(f, "{:?}{:+?}i", z.re, z.im),
         }
+    }
+}
+
+impl fmt::Debug for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -64,22 +64,6 @@ mod transcendental;
 
 pub use self::{activation::*, arithmetic::*, complex::*, division::*, logic::*, power::*, transcendental::*};
 
-/// The shape rule of `cast`, which also refuses to drop an imaginary part.
-pub fn cast_shape(x: &Meta, dtype: DType) -> Result<Shape> {
-    ensure!(
-        dtype.is_complex() || !x.dtype.is_complex(),
-        DType,
-        "`x` is {} and `dtype` is {dtype}; expected complex64 or complex128, or take `real`, `imag` or `abs` first",
-        x.dtype
-    );
-    Ok(x.shape.clone())
-}
-
-/// Converts `x` to the dtype of `out`.
-pub fn cast<T: Element>(cpu: &Cpu, x: View<T>, _dtype: DType, out: AnyOut) -> Result<()> {
-    copy(cpu, x.erase(), out)
-}
-
 /// The shape rule of `add_n`: the one shape that all inputs have.
 pub fn add_n_shape(inputs: &[&Meta]) -> Result<Shape> {
     ensure!(!inputs.is_empty(), Argument, "`inputs` is empty; expected at least one tensor");

@@ -17,6 +17,7 @@ pub mod math;
 pub mod matmul;
 pub mod norm;
 pub mod number;
+pub mod optim;
 pub mod pool;
 pub mod random;
 pub mod reduce;

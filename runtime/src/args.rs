@@ -98,6 +98,13 @@ pub enum Slot<'a> {
     Late(&'a mut dyn Allocate),
 }
 
+impl<'a> Slot<'a> {
+    /// A slot for each output of a list.
+    pub fn list(outputs: &'a mut [AnyOut]) -> SmallVec<[Self; 8]> {
+        outputs.iter_mut().map(|out| Self::Ready(out.reborrow())).collect()
+    }
+}
+
 impl<'a> From<AnyOut<'a>> for Slot<'a> {
     #[inline]
     fn from(out: AnyOut<'a>) -> Self {

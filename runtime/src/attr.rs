@@ -98,9 +98,6 @@ impl<T, A: Into<Arg<T>>, const N: usize> From<[A; N]> for Arg<T> {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Ints(SmallVec<[i64; 4]>);
 
-/// A `float[]` attribute.
-pub type Floats = Vec<f64>;
-
 impl Deref for Ints {
     type Target = [i64];
 
@@ -124,7 +121,7 @@ impl FromIterator<i64> for Ints {
 }
 
 /// An attribute that also accepts a tensor.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Attr<T> {
     /// A plain value.
     Known(T),
@@ -150,6 +147,26 @@ impl<T> Attr<T> {
         match self {
             Self::Known(value) => Ok(value),
             Self::Tensor(_) => bail!(Undecided, "a tensor attribute is not known until the graph runs"),
+        }
+    }
+}
+
+impl Attr<Ints> {
+    /// The length of the list, which a traced tensor's shape may give before its values are known.
+    pub fn count(&self) -> Result<i64> {
+        match self {
+            Self::Known(ints) => Ok(ints.len() as i64),
+            Self::Tensor(arg) if let Arg::Tensor(tensor) = &**arg => crate::expr::numel(tensor.meta()),
+            Self::Tensor(arg) => Ok(if let Arg::List(items) = &**arg { items.len() as i64 } else { 1 }),
+        }
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Attr<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Known(value) => value.fmt(f),
+            Self::Tensor(arg) => write!(f, "{arg}"),
         }
     }
 }
@@ -282,9 +299,20 @@ attr_types! {
     f64: "a float", REAL, false, Arg::Scalar(value @ (Scalar::Int(_) | Scalar::Float(_))) => Some(value.to_f64()), |&v| v.into();
     Scalar: "a number", DTypeSet::ALL, false, Arg::Scalar(value) => Some(*value), |&v| v.into();
     Ints: "a list of ints", DTypeSet::INDEX, true, Arg::List(items) => items.iter().map(i64::from_plain).collect(), |v| v.to_vec().into();
-    Floats: "a list of floats", REAL, true, Arg::List(items) => items.iter().map(f64::from_plain).collect(), |v| v.clone().into();
     String: "a string", DTypeSet::ALL, false, Arg::Str(text) => Some(text.clone()), |v| v.as_str().into();
     DType: "the name of a dtype, such as float32", DTypeSet::ALL, false, Arg::Str(name) => name.parse().ok(), |&v| v.into();
+}
+
+impl<T: AttrType> AttrType for Vec<T> {
+    const EXPECTED: &'static str = "a list of the attribute's type";
+
+    fn from_plain(arg: &Arg) -> Option<Self> {
+        if let Arg::List(items) = arg { items.iter().map(T::from_plain).collect() } else { None }
+    }
+
+    fn to_arg(&self) -> Arg {
+        Arg::List(self.iter().map(T::to_arg).collect())
+    }
 }
 
 impl<T: AttrType> AttrType for Option<T> {

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 pub use self::{
     borrowed::run_into,
-    signature::{infer, infer_array, infer_composite, infer_elementwise, infer_op},
+    signature::{infer, infer_array, infer_composite, infer_elementwise, infer_list, infer_op},
 };
 pub(crate) use self::{
     cpu::{known, no_view, run as run_on_cpu, spare},
@@ -172,6 +172,9 @@ fn dispatch(op: &dyn Op, operands: &mut [Operand], counts: &[usize], home: &Devi
         }
     }
     if survey.sparse {
+        if def.body != Body::Composite {
+            op.infer_meta(dtype, Args::new(&metas(operands), counts), &mut crate::Metas::new())?;
+        }
         return op.sparse(Taken::from_operands(operands, counts)?);
     }
     // The fusion engine promotes block by block; everything else gets operands that are promoted already.

@@ -211,6 +211,8 @@ pub struct OpDef {
     pub body: Body,
     /// Whether it has [`Op::composite`].
     pub composite: Composite,
+    /// Whether it has a shape rule besides that of its composite.
+    pub has_shape_rule: bool,
     /// Whether it has [`Op::sparse`].
     pub has_sparse: bool,
     /// Whether it has [`Op::inference`].
@@ -243,6 +245,7 @@ impl OpDef {
             promotes: false,
             body: Body::Unimplemented,
             composite: Composite::None,
+            has_shape_rule: false,
             has_sparse: false,
             has_inference: false,
             guarded: false,

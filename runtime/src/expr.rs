@@ -35,9 +35,27 @@ pub fn extent(rule: impl FnOnce() -> Result<i64>) -> Result<Dim> {
     decided_or(Dim::UNKNOWN, || Dim::from_attr("the output", rule()?))
 }
 
-/// The error of a check that does not hold, with the value of each name in it.
+/// Runs the shape rule of a list output. If it cannot be decided, `count` says how many unknown shapes there are.
+pub fn list_rule(rule: impl FnOnce() -> Result<Vec<Shape>>, count: impl FnOnce() -> Result<i64>) -> Result<Vec<Shape>> {
+    match decided_or(None, || rule().map(Some))? {
+        Some(shapes) => Ok(shapes),
+        None => Ok(vec![Shape::unknown(); range(count()?)?.len()]),
+    }
+}
+
+/// The `count` of a list output whose spec gives none.
+pub fn unknown_count() -> Result<i64> {
+    bail!(Undecided, "the number of outputs is not known until the program runs")
+}
+
+/// A check that is a bool. Its error shows the condition, and the value of each name in it.
+#[inline]
+pub fn require(holds: bool, condition: &str, values: &[(&str, &dyn Debug)]) -> Result<()> {
+    if holds { Ok(()) } else { Err(violated(condition, values)) }
+}
+
 #[cold]
-pub fn violated(condition: &str, values: &[(&str, &dyn Debug)]) -> Error {
+fn violated(condition: &str, values: &[(&str, &dyn Debug)]) -> Error {
     let values: Vec<_> = values.iter().map(|(name, value)| format!("`{name}` is {value:?}")).collect();
     error!(
         Argument,
@@ -50,6 +68,12 @@ pub fn violated(condition: &str, values: &[(&str, &dyn Debug)]) -> Error {
 #[cold]
 pub fn no_kernel(dtype: DType) -> Error {
     error!(Unsupported, "there is no CPU kernel for {dtype}")
+}
+
+/// The results of a composite.
+#[inline]
+pub fn outputs(tensors: impl IntoIterator<Item = impl Into<crate::Value>>) -> crate::Outputs {
+    tensors.into_iter().map(Into::into).collect()
 }
 
 /// The result of checked int arithmetic.

@@ -15,15 +15,16 @@ mod op;
 mod operand;
 mod registry;
 mod rule;
+pub mod sample;
 pub mod tape;
 pub mod trace;
 mod value;
 
 pub use args::{Args, KernelCall, Slot, Taken};
-pub use attr::{Arg, Attr, AttrReader, AttrType, Floats, Ints};
+pub use attr::{Arg, Attr, AttrReader, AttrType, Ints};
 pub use call::{
     Flat, call, call_array, call_list, call_on, call_one, infer, infer_array, infer_composite, infer_elementwise,
-    infer_op, run_into,
+    infer_list, infer_op, run_into,
 };
 pub use def::{
     Arity, AttrDef, Body, Composite, Effect, Gradient, InputDef, InputType, OpDef, OutputDef, Reads, Rule, SparsePart,

@@ -45,6 +45,12 @@ pub trait Functor<Args: Lanes>: Copy + Send + Sync + 'static {
     }
 }
 
+/// What generated code calls for an op's loop, with the types that the spec promises.
+#[inline]
+pub fn lower<Args: Lanes, Out>(functor: impl Functor<Args, Out = Out>, cpu: &Cpu) -> Step {
+    functor.lower(cpu)
+}
+
 /// The loop of `functor` itself, for the best instruction set that `cpu` allows.
 #[inline]
 pub fn compile<A: Lanes, F: Functor<A>>(functor: F, cpu: &Cpu) -> Step {

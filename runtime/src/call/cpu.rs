@@ -21,6 +21,9 @@ pub(crate) fn run(op: &dyn Op, cpu: &Cpu, dtype: DType, operands: &mut [Operand]
         return fusion::run_single(op, cpu, dtype, operands);
     }
     if def.body == Body::Composite {
+        if def.has_shape_rule {
+            op.infer_meta(dtype, Args::new(&metas(operands), counts), &mut Metas::new())?;
+        }
         if def.composite != Composite::Elementwise {
             return run_composite(op, operands, counts);
         }

@@ -117,6 +117,11 @@ pub fn infer_array<const N: usize>(outputs: Metas) -> Result<[Meta; N]> {
     into_array(outputs.into_iter())
 }
 
+/// The inferred outputs of an op that returns a list.
+pub fn infer_list(outputs: Metas) -> Vec<Meta> {
+    outputs.into_vec()
+}
+
 pub(super) fn into_array<T, const N: usize>(items: impl Iterator<Item = T>) -> Result<[T; N]> {
     let items: smallvec::SmallVec<[T; N]> = items.collect();
     items.into_inner().map_err(|items| error!(Argument, "the op gave {} outputs; expected {N}", items.len()))

@@ -1,0 +1,81 @@
+//! From an expression's text to Rust syntax, within limits that keep the parser's recursion shallow.
+
+use proc_macro2::{Group, Ident, TokenStream, TokenTree};
+use syn::{Block, Stmt, parse::Parser};
+
+use crate::{
+    diagnostic::{Checked, Diagnostic, mistake},
+    names,
+    source::{Span, Text},
+};
+
+const MAX_BYTES: usize = 8 << 10;
+pub(super) const MAX_DEPTH: usize = 64;
+
+pub(super) fn too_deep(span: Span) -> Box<Diagnostic> {
+    mistake(
+        span,
+        "the expression is nested too deeply",
+        format!("the limit is {MAX_DEPTH} levels; name its parts with `let`"),
+    )
+}
+
+/// Makes plain names of the keywords that a spec has no use for, so that `where(..)` is a call and `type` a value.
+fn free_keywords(tokens: TokenStream) -> TokenStream {
+    let is_syntax = |word: &str| {
+        matches!(word, "if" | "else" | "let" | "true" | "false" | "_" | "self" | "Self" | "super" | "crate")
+    };
+    let free = |token| match token {
+        TokenTree::Ident(ident)
+            if let word = ident.to_string()
+                && !word.starts_with("r#")
+                && !is_syntax(&word)
+                && names::is_keyword(&word) =>
+        {
+            Ident::new_raw(&word, ident.span()).into()
+        }
+        TokenTree::Group(group) => {
+            let mut freed = Group::new(group.delimiter(), free_keywords(group.stream()));
+            freed.set_span(group.span());
+            freed.into()
+        }
+        other => other,
+    };
+    tokens.into_iter().map(free).collect()
+}
+
+pub(super) fn statements(text: Text) -> Checked<Vec<Stmt>> {
+    if text.value.len() > MAX_BYTES {
+        return Err(mistake(
+            text.span,
+            "the expression is too long",
+            format!("the limit is {} KiB; make parts of it ops", MAX_BYTES >> 10),
+        ));
+    }
+    let mut open = 0usize;
+    for c in text.value.chars() {
+        match c {
+            '(' | '[' | '{' if open == MAX_DEPTH => return Err(too_deep(text.span)),
+            '(' | '[' | '{' => open += 1,
+            ')' | ']' | '}' => open = open.saturating_sub(1),
+            _ => {}
+        }
+    }
+    let tokens = text.value.parse().map_err(syn::Error::from);
+    tokens.and_then(|tokens| Block::parse_within.parse2(free_keywords(tokens))).map_err(|error| {
+        let range = error.span().byte_range();
+        let span = if range.is_empty() { text.span } else { text.locate(range) };
+        let balanced = text.value.matches('(').count() == text.value.matches(')').count();
+        match (balanced, text.in_flow) {
+            (false, true) => mistake(
+                text.span,
+                "YAML has split this expression at a comma",
+                "write expressions in block style, one to a line",
+            ),
+            (false, false) => {
+                mistake(span, "the parentheses of this expression do not match", "if it holds ` #`, put it in quotes")
+            }
+            (true, _) => mistake(span, "this is not a Rust expression", error.to_string()),
+        }
+    })
+}

@@ -1,0 +1,3 @@
+- backward_op: {{ name }}
+  grad:
+    x: out_grad * factor

@@ -1,0 +1,74 @@
+//! Runs ops by name: a case on each line of standard input, and a reply on each line of standard output.
+
+mod case;
+mod program;
+
+use std::io::{self, BufRead, Write};
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use opsmith::Registry;
+use opsmith_tools::{CpuOptions, median_ns};
+use serde_json::{Value, json};
+
+use crate::{case::Case, program::Program};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask eval", about = "Runs ops by name on JSON lines from standard input")]
+struct Options {
+    /// How the steps run
+    #[arg(long, default_value = "eager")]
+    mode: Mode,
+    /// Where they run
+    #[arg(long, default_value = "cpu")]
+    device: DeviceName,
+    /// Reply with the median time of one run, in place of the outputs
+    #[arg(long)]
+    time: bool,
+    #[command(flatten)]
+    cpu: CpuOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    Eager,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum DeviceName {
+    Cpu,
+}
+
+fn main() -> Result<()> {
+    let (options, registry) = (Options::parse(), opsmith::registry());
+    let mut replies = io::stdout().lock();
+    for line in io::stdin().lock().split(b'\n') {
+        let line = line?;
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        if line.is_empty() {
+            continue;
+        }
+        let case: serde_json::Result<Value> = serde_json::from_slice(line);
+        let id = case.as_ref().ok().and_then(|case| case.get("id")).cloned();
+        let outcome = options.cpu.scope(|| answer(&options, &registry, serde_json::from_value(case?)?));
+        let mut reply = outcome.unwrap_or_else(|error| json!({"error": format!("{error:#}")}));
+        reply["id"] = id.into();
+        writeln!(replies, "{reply}")?;
+    }
+    Ok(())
+}
+
+fn answer(options: &Options, registry: &Registry, case: Case) -> Result<Value> {
+    let (program, inputs) = (Program::new(registry, &case)?, case.tensors()?);
+    let (Mode::Eager, DeviceName::Cpu) = (options.mode, options.device);
+    let inputs = program.tracked(inputs);
+    if options.time {
+        return Ok(json!({"ns": median_ns(|| program.run(&inputs))?}));
+    }
+    let outputs = case
+        .outputs
+        .iter()
+        .zip(program.run(&inputs)?)
+        .map(|(name, tensor)| Ok((name.clone(), case::to_json(&tensor)?)));
+    Ok(json!({"outputs": outputs.collect::<Result<serde_json::Map<_, _>>>()?}))
+}

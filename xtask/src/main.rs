@@ -1,0 +1,140 @@
+//! The repository's commands: `cargo xtask --help`.
+
+use std::{
+    env,
+    error::Error,
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
+
+use clap::Parser;
+use opsmith_codegen::{Files, Import, Library, ROOT_NAMESPACE, Source, Spec};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Regenerate the Rust and docs from ops.yaml and backward.yaml
+    Codegen {
+        /// Write nothing, and fail if anything is out of date
+        #[arg(long)]
+        check: bool,
+    },
+    /// Check a spec, which may call the built-in ops, and print each op's signature and dtypes
+    Lint { ops_yaml: PathBuf, backward_yaml: Option<PathBuf> },
+    /// Add an entry, a rule and a kernel to fill in
+    NewOp { name: String },
+    /// Regenerate, then run a crate of examples/ in release mode
+    Example {
+        #[arg(default_value = "quickstart")]
+        name: String,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Run ops by name on JSON lines from standard input
+    #[command(disable_help_flag = true)]
+    Eval {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Time ops through each interface
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<ExitCode> {
+    // Asked at run time, so that a copy of the repository with a shared target folder changes its own files.
+    let manifest = env::var_os("CARGO_MANIFEST_DIR").map_or_else(|| env!("CARGO_MANIFEST_DIR").into(), PathBuf::from);
+    let root = manifest.parent().ok_or("error: xtask is not in a repository")?;
+    match task {
+        Task::Codegen { check } => codegen(root, check)?,
+        Task::Lint { ops_yaml, backward_yaml } => lint(root, &ops_yaml, backward_yaml.as_deref())?,
+        Task::NewOp { name } => {
+            report("wrote", &opsmith_codegen::new_op(root, &name)?.write(root)?);
+            eprintln!("Fill them in, then run `cargo xtask codegen` and `cargo test --test ops {name}`.");
+        }
+        Task::Example { name, args } => {
+            codegen(root, false)?;
+            return cargo_run(root, &Path::new("examples").join(name), &[], &args);
+        }
+        Task::Eval { args } => return cargo_run(root, "tools".as_ref(), &["--quiet", "--bin", "eval"], &args),
+        Task::Bench { args } => return cargo_run(root, "tools".as_ref(), &["--quiet", "--bin", "bench"], &args),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn report(action: &str, paths: &[PathBuf]) {
+    paths.iter().for_each(|path| eprintln!("{action} {}", path.display()));
+}
+
+fn codegen(root: &Path, check: bool) -> Result {
+    let library = Spec::read(ROOT_NAMESPACE, root)?.check()?;
+    let mut files = Files::default();
+    files.nest("generated", library.rust_crate());
+    files.nest("docs/ops", library.docs());
+    files.nest("docs/schema", Library::schemas());
+    if !check {
+        report("updated", &files.write(root)?);
+        return Ok(());
+    }
+    let stale = files.stale(root);
+    report("stale:", &stale);
+    if stale.is_empty() {
+        Ok(())
+    } else {
+        Err("error: generated files are out of date; run `cargo xtask codegen`".into())
+    }
+}
+
+fn lint(root: &Path, ops: &Path, backward: Option<&Path>) -> Result {
+    let read = |path: &Path| Source::read(path.display().to_string(), path);
+    let mut spec = Spec {
+        namespace: ROOT_NAMESPACE.into(),
+        ops: read(ops)?,
+        backward: backward.map(read).transpose()?,
+        imports: Vec::new(),
+    };
+    let built_in = Spec::read(ROOT_NAMESPACE, root)?;
+    if spec.ops.text() == built_in.ops.text() {
+        spec.backward = spec.backward.or(built_in.backward);
+    } else {
+        spec.namespace = "linted".into();
+        spec.imports
+            .push(Import { crate_name: ROOT_NAMESPACE.into(), interface: built_in.check()?.interface().clone() });
+    }
+    // A reader that stops early, such as `head`, is no failure.
+    let _ = std::io::stdout().write_all(spec.check()?.summary().as_bytes());
+    Ok(())
+}
+
+/// Runs the crate in `folder`, built in release mode into the workspace's target folder.
+fn cargo_run(root: &Path, folder: &Path, options: &[&str], args: &[String]) -> Result<ExitCode> {
+    let manifest = root.join(folder).join("Cargo.toml");
+    if !manifest.exists() {
+        return Err(format!("error: there is no crate in {}", folder.display()).into());
+    }
+    let status = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+        .env("CARGO_TARGET_DIR", env::var_os("CARGO_TARGET_DIR").map_or_else(|| root.join("target"), PathBuf::from))
+        .args(["run", "--release", "--manifest-path"])
+        .arg(manifest)
+        .args(options)
+        .arg("--")
+        .args(args)
+        .status()?;
+    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
