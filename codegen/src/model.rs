@@ -96,7 +96,7 @@ pub(crate) struct RustPath(pub String);
 
 #[derive(Clone, Debug)]
 pub(crate) enum ShapeRule {
-    Expr(Expr),
+    Expr(Box<Expr>),
     HandWritten(RustPath),
 }
 

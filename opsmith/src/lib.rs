@@ -17,6 +17,10 @@
 //! or an operator that gets a tensor by value may write its result over it, if nothing else holds it.
 
 pub mod autograd;
+pub mod checkpoint;
+pub mod graph;
+pub mod interop;
+pub mod nn;
 pub mod testing;
 
 #[doc(hidden)]

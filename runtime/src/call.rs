@@ -40,9 +40,9 @@ impl<T> Default for Flat<T> {
 impl<T> Flat<T> {
     /// Adds the tensors of the next declared input.
     #[inline]
-    pub fn push(&mut self, input: impl IntoIterator<Item = impl Into<T>>) {
+    pub fn push(&mut self, input: impl IntoIterator<Item = T>) {
         let before = self.items.len();
-        input.into_iter().for_each(|item| self.items.push(item.into()));
+        input.into_iter().for_each(|item| self.items.push(item));
         self.counts.push(self.items.len() - before);
     }
 }
@@ -130,7 +130,7 @@ impl Survey {
         }
         match first {
             Some((_, device)) => survey.device = device.clone(),
-            None if survey.device.is_cpu() => survey.device = home.clone(),
+            None if operands.is_empty() => survey.device = if home.is_cpu() { Device::home() } else { home.clone() },
             None => {}
         }
         // These would otherwise run once, while tracing, and become constants.
@@ -190,7 +190,7 @@ fn dispatch(op: &dyn Op, operands: &mut [Operand], counts: &[usize], home: &Devi
         return fusion::record(op, dtype, operands, counts);
     }
     if survey.tracked && matches!(def.gradient, Gradient::Composite) {
-        return visible(op, op.composite(Taken::from_operands(operands, counts)?)?);
+        return visible(op, survey.device.as_home(|| op.composite(Taken::from_operands(operands, counts)?))?);
     }
     let recording = survey.tracked.then(|| tape::Recording::start(op, operands, counts));
     let mut outputs = if def.body == Body::Unimplemented && !survey.traced {

@@ -1,6 +1,7 @@
 //! Devices of other backends: their tensors, their dispatch tables, and what happens where they have no kernel.
 
 use std::{
+    cell::RefCell,
     collections::BTreeMap,
     fmt,
     sync::{
@@ -181,6 +182,11 @@ struct Attached {
 #[derive(Clone, Default)]
 pub struct Device(Option<Arc<(Arc<Attached>, usize)>>);
 
+thread_local! {
+    /// The device of the composite or rule that is running, where its ops with no tensor input make their results.
+    static HOME: RefCell<Device> = const { RefCell::new(Device::CPU) };
+}
+
 impl Device {
     /// The CPU.
     pub const CPU: Self = Self(None);
@@ -197,6 +203,23 @@ impl Device {
     #[inline]
     pub fn is_cpu(&self) -> bool {
         self.0.is_none()
+    }
+
+    pub(crate) fn home() -> Self {
+        HOME.with_borrow(Self::clone)
+    }
+
+    /// Runs the ops of a composite or a rule whose tensors are on this device.
+    #[inline]
+    pub(crate) fn as_home<R>(&self, ops: impl FnOnce() -> R) -> R {
+        struct Restore(Device);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                HOME.set(std::mem::take(&mut self.0));
+            }
+        }
+        let _restore = (!self.is_cpu()).then(|| Restore(HOME.replace(self.clone())));
+        ops()
     }
 
     fn attached(&self) -> Result<(&Attached, usize)> {
@@ -257,10 +280,7 @@ impl Device {
             return Ok(outputs.into_iter().map(|tensor| Data::Device(Arc::new(tensor)).into()).collect());
         }
         if def.composite != Composite::None {
-            let mut outputs = run_composite(op, operands, counts)?;
-            // A composite with no data input, such as `zeros_like`, starts from the CPU.
-            outputs.iter_mut().try_for_each(|output| output.moved_to(self).map(|moved| *output = moved))?;
-            return Ok(outputs);
+            return self.as_home(|| run_composite(op, operands, counts));
         }
         if attached.fallback_forbidden.load(Relaxed) {
             let has = match attached.kernels.dtypes(def) {

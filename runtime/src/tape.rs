@@ -245,7 +245,10 @@ impl Node {
             grads.truncate(self.inputs.len());
             return Ok(grads);
         };
-        self.run_rule(op, grads, wanted, consume).map_err(|error| error.in_op(op.def().name))
+        self.outputs[0]
+            .device()
+            .as_home(|| self.run_rule(op, grads, wanted, consume))
+            .map_err(|error| error.in_op(op.def().name))
     }
 
     fn run_rule(self: &Arc<Self>, op: &dyn Op, grads: Slots, wanted: &[bool], consume: bool) -> Result<Slots> {

@@ -36,6 +36,9 @@ enum Outsider {
     Stored(*const ()),
 }
 
+/// A node's order, and one of its outputs.
+type TapePosition = (u64, usize);
+
 #[derive(Default)]
 struct Builder {
     id: u64,
@@ -43,7 +46,7 @@ struct Builder {
     /// Tensors from outside, each with the input that stands for it.
     captured: Vec<(Value, ValueId)>,
     /// Holds each tensor too, so that its address is not reused.
-    seen: HashMap<(Outsider, Option<(u64, usize)>), (ValueId, Value)>,
+    seen: HashMap<(Outsider, Option<TapePosition>), (ValueId, Value)>,
     /// Whether a tracked tensor from outside becomes an input, so that its gradient can flow out of the graph.
     captures_tracked: bool,
 }

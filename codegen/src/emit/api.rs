@@ -85,8 +85,8 @@ impl<'a> Entry<'a> {
         let ty = self.library.rust_type(&arg.ty);
         match &arg.ty {
             Ty::Tensor => quote!(impl Into<rt::Operand<'a>>),
-            Ty::Optional(_) if arg.is_input() => quote!(Option<&'a Tensor>),
-            Ty::List(_) if arg.is_input() => quote!(&'a [impl std::borrow::Borrow<Tensor>]),
+            Ty::Optional(_) if arg.is_input() => quote!(Option<&Tensor>),
+            Ty::List(_) if arg.is_input() => quote!(&[impl std::borrow::Borrow<Tensor>]),
             attr if converts(attr) => quote!(impl Into<#ty>),
             _ => ty,
         }
@@ -98,7 +98,10 @@ impl<'a> Entry<'a> {
             let (name, ty) = (name(&arg.name), self.param_type(arg));
             quote!(#name: #ty)
         };
-        (if args.iter().any(|arg| arg.is_input()) { quote!(<'a>) } else { quote!() }, args.iter().map(param).collect())
+        (
+            if args.iter().any(|arg| arg.ty == Ty::Tensor) { quote!(<'a>) } else { quote!() },
+            args.iter().map(param).collect(),
+        )
     }
 
     /// The type of the visible outputs, each being an `item`.
@@ -188,6 +191,7 @@ impl<'a> Entry<'a> {
         item: TokenStream,
         reference: TokenStream,
         single: fn(Ident) -> TokenStream,
+        optional: fn(Ident) -> TokenStream,
         list: fn(Ident) -> TokenStream,
     ) -> (TokenStream, TokenStream) {
         let inputs = || self.signature.inputs().map(|input| (&input.ty, names::local(&input.name)));
@@ -196,9 +200,12 @@ impl<'a> Entry<'a> {
             return (quote!(), quote!(#reference [#(#items),*], &[#(#counts),*]));
         }
         let groups = inputs().map(|(ty, name)| match ty {
-            Ty::Tensor => quote!([#name]),
+            Ty::Tensor => {
+                let item = single(name);
+                quote!([#item])
+            }
             Ty::List(_) => list(name),
-            _ => quote!(#name),
+            _ => optional(name),
         });
         (
             quote!(let mut flat = rt::Flat::<#item>::default(); #(flat.push(#groups);)*),
@@ -229,7 +236,8 @@ impl<'a> Entry<'a> {
             quote!(rt::Operand),
             quote!(&mut),
             |name| quote!(#name.into()),
-            |name| quote!(#name.iter().map(std::borrow::Borrow::<Tensor>::borrow)),
+            |name| quote!(#name.map(rt::Operand::from)),
+            |name| quote!(#name.iter().map(|item| rt::Operand::from(item.borrow()))),
         );
         let body = match self.signature.result() {
             Ty::Tensor => quote!(rt::call_one(self, #args).map(Tensor::from)),
@@ -262,8 +270,13 @@ impl<'a> Entry<'a> {
                 _ => quote!(#name: Option<&rt::Meta>),
             }
         });
-        let (gather, args) =
-            self.gather(quote!(&rt::Meta), quote!(&), |name| quote!(#name), |name| quote!(#name.iter().copied()));
+        let (gather, args) = self.gather(
+            quote!(&rt::Meta),
+            quote!(&),
+            |name| quote!(#name),
+            |name| quote!(#name),
+            |name| quote!(#name.iter().copied()),
+        );
         let (result, body) = (self.result_type(quote!(rt::Meta)), self.unpack("infer", quote!(rt::infer(self, #args))));
         quote! {
             /// Checks a call without data, and gives each output's dtype and shape.
@@ -301,6 +314,7 @@ impl<'a> Entry<'a> {
             quote!(rt::AnyView),
             quote!(&),
             |name| quote!(#name.into()),
+            |name| quote!(#name),
             |name| quote!(#name.iter().copied()),
         );
         quote! {

@@ -95,7 +95,7 @@ impl<'a> Function<'a> {
         if self.uses(variable.origin) {
             names::local(&variable.name)
         } else {
-            format_ident!("_{}", variable.name.trim_start_matches('_').to_owned() + "_")
+            format_ident!("_{}", variable.name.trim_start_matches('_'))
         }
     }
 

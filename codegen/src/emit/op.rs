@@ -112,8 +112,10 @@ impl Entry<'_> {
 
     fn infer_meta(self) -> TokenStream {
         let Self { signature, op, .. } = self;
-        let exprs =
-            op.shape_rules().iter().filter_map(|rule| if let ShapeRule::Expr(expr) = rule { Some(expr) } else { None });
+        let exprs = op
+            .shape_rules()
+            .iter()
+            .filter_map(|rule| if let ShapeRule::Expr(expr) = rule { Some(&**expr) } else { None });
         let function = Function::on_metas(self.library, exprs.chain(&op.output_count));
         let hand_written = op.shape_rules().iter().any(|rule| matches!(rule, ShapeRule::HandWritten(_)));
         let lets = self.bind_metas(|origin| hand_written || function.uses(origin));

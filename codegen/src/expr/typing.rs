@@ -50,7 +50,7 @@ pub(crate) struct Checker<'a> {
     depth: usize,
     pub(super) text: Text<'a>,
     /// Mistakes besides the one that ends the check of an expression.
-    pub(super) more: Vec<Box<Diagnostic>>,
+    pub(super) more: Vec<Diagnostic>,
     /// Whether the expression names something that has been reported as broken already.
     pub(super) excused: bool,
     broken_lets: Vec<String>,
@@ -161,7 +161,7 @@ impl<'a> Checker<'a> {
         let checked = parse::statements(text).and_then(|statements| self.block(&statements, text.span, want));
         self.scope.truncate(outer);
         let excused = std::mem::take(&mut self.excused);
-        self.more.drain(..).filter(|_| !excused).for_each(|mistake| errors.push(mistake));
+        self.more.drain(..).filter(|_| !excused).for_each(|mistake| errors.push(mistake.into()));
         let expr = if excused { checked.ok() } else { errors.keep(checked) }?;
         Some(Written { expr, text: text.value.trim().to_owned() })
     }
@@ -211,7 +211,7 @@ impl<'a> Checker<'a> {
             .into_iter()
             .for_each(|result| result.map_or_else(|mistake| mistakes.push(mistake), |value| values.push(value)));
         let first = mistakes.pop();
-        self.more.extend(mistakes);
+        self.more.extend(mistakes.into_iter().map(|mistake| *mistake));
         first.map_or(Ok(values), Err)
     }
 

@@ -78,15 +78,13 @@ fn shapes(catalog: &Catalog, op: &Signature, fields: &Fields, errors: &mut Diagn
     let ty = if op.outputs[0].list { Ty::Shape.list() } else { Ty::Shape };
     let rule = |node: &Node, errors: &mut Diagnostics| {
         let is_argument = |text: &Text| {
-            op.args.iter().any(|arg| {
-                arg.name == text.value && *arg.ty.plain() == Ty::Int.list() || arg.name == text.value && arg.is_input()
-            })
+            op.args.iter().any(|arg| arg.name == text.value && (arg.is_input() || *arg.ty.plain() == Ty::Int.list()))
         };
         match node.text().ok().filter(|text| !is_argument(text)).and_then(|text| rust_path(text, Some("infer")).ok()) {
             Some(path) => Some(ShapeRule::HandWritten(path)),
             None => Checker::new(catalog, op, Place::ShapeRule)
                 .typed(node, &ty, errors)
-                .map(|written| ShapeRule::Expr(written.expr)),
+                .map(|written| ShapeRule::Expr(written.expr.into())),
         }
     };
     if !node.is_map() {

@@ -266,9 +266,12 @@ fn shape_if_given(input: usize, like: &Arg, span: Span) -> ShapeRule {
         span,
     )
     .into();
-    ShapeRule::Expr(Expr::new(
-        Kind::IfSome { name, option: Expr::variable(&option, span).into(), then, otherwise },
-        Ty::Shape,
-        span,
-    ))
+    ShapeRule::Expr(
+        Expr::new(
+            Kind::IfSome { name, option: Expr::variable(&option, span).into(), then, otherwise },
+            Ty::Shape,
+            span,
+        )
+        .into(),
+    )
 }

@@ -8682,12 +8682,12 @@ impl AddN {
     }
     /// Runs the op.
     #[inline]
-    pub fn call<'a>(
+    pub fn call(
         &self,
-        inputs_: &'a [impl std::borrow::Borrow<Tensor>],
+        inputs_: &[impl std::borrow::Borrow<Tensor>],
     ) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push(inputs_.iter().map(std::borrow::Borrow::<Tensor>::borrow));
+        flat.push(inputs_.iter().map(|item| rt::Operand::from(item.borrow())));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -8732,7 +8732,7 @@ impl AddN {
 ///
 /// Dtypes: int, float, complex.
 #[inline]
-pub fn add_n<'a>(inputs: &'a [impl std::borrow::Borrow<Tensor>]) -> rt::Result<Tensor> {
+pub fn add_n(inputs: &[impl std::borrow::Borrow<Tensor>]) -> rt::Result<Tensor> {
     AddN.call(inputs)
 }
 
@@ -9540,9 +9540,7 @@ impl Tensor {
     ///
     /// Dtypes: int, float, complex.
     #[inline]
-    pub fn add_n<'a>(
-        inputs: &'a [impl std::borrow::Borrow<Tensor>],
-    ) -> rt::Result<Tensor> {
+    pub fn add_n(inputs: &[impl std::borrow::Borrow<Tensor>]) -> rt::Result<Tensor> {
         ops::add_n(inputs)
     }
 }

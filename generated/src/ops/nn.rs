@@ -247,12 +247,12 @@ impl Conv2d {
         &self,
         x: impl Into<rt::Operand<'a>>,
         weight: impl Into<rt::Operand<'a>>,
-        bias: Option<&'a Tensor>,
+        bias: Option<&Tensor>,
     ) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([x]);
-        flat.push([weight]);
-        flat.push(bias);
+        flat.push([x.into()]);
+        flat.push([weight.into()]);
+        flat.push(bias.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -281,8 +281,8 @@ impl Conv2d {
         out: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([x]);
-        flat.push([weight]);
+        flat.push([x.into()]);
+        flat.push([weight.into()]);
         flat.push(bias);
         rt::run_into(
             self,
@@ -339,7 +339,7 @@ impl Default for Conv2d {
 pub fn conv2d<'a>(
     x: impl Into<rt::Operand<'a>>,
     weight: impl Into<rt::Operand<'a>>,
-    bias: Option<&'a Tensor>,
+    bias: Option<&Tensor>,
     strides: impl Into<rt::Ints>,
     paddings: impl Into<rt::Ints>,
     dilations: impl Into<rt::Ints>,
@@ -1137,13 +1137,13 @@ impl Attention {
         query: impl Into<rt::Operand<'a>>,
         key: impl Into<rt::Operand<'a>>,
         value: impl Into<rt::Operand<'a>>,
-        mask: Option<&'a Tensor>,
+        mask: Option<&Tensor>,
     ) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([query]);
-        flat.push([key]);
-        flat.push([value]);
-        flat.push(mask);
+        flat.push([query.into()]);
+        flat.push([key.into()]);
+        flat.push([value.into()]);
+        flat.push(mask.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -1175,9 +1175,9 @@ impl Attention {
         out: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([query]);
-        flat.push([key]);
-        flat.push([value]);
+        flat.push([query.into()]);
+        flat.push([key.into()]);
+        flat.push([value.into()]);
         flat.push(mask);
         rt::run_into(
             self,
@@ -1235,7 +1235,7 @@ pub fn attention<'a>(
     query: impl Into<rt::Operand<'a>>,
     key: impl Into<rt::Operand<'a>>,
     value: impl Into<rt::Operand<'a>>,
-    mask: Option<&'a Tensor>,
+    mask: Option<&Tensor>,
     causal: bool,
 ) -> rt::Result<Tensor> {
     Attention { causal }.call(query, key, value, mask)
@@ -1920,13 +1920,13 @@ impl LayerNorm {
     pub fn call<'a>(
         &self,
         x: impl Into<rt::Operand<'a>>,
-        scale: Option<&'a Tensor>,
-        bias: Option<&'a Tensor>,
+        scale: Option<&Tensor>,
+        bias: Option<&Tensor>,
     ) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([x]);
-        flat.push(scale);
-        flat.push(bias);
+        flat.push([x.into()]);
+        flat.push(scale.map(rt::Operand::from));
+        flat.push(bias.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -1955,7 +1955,7 @@ impl LayerNorm {
         out: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([x]);
+        flat.push([x.into()]);
         flat.push(scale);
         flat.push(bias);
         rt::run_into(
@@ -2004,8 +2004,8 @@ impl Default for LayerNorm {
 #[inline]
 pub fn layer_norm<'a>(
     x: impl Into<rt::Operand<'a>>,
-    scale: Option<&'a Tensor>,
-    bias: Option<&'a Tensor>,
+    scale: Option<&Tensor>,
+    bias: Option<&Tensor>,
     epsilon: f64,
 ) -> rt::Result<Tensor> {
     LayerNorm { epsilon }.call(x, scale, bias)
@@ -2264,11 +2264,11 @@ impl RmsNorm {
     pub fn call<'a>(
         &self,
         x: impl Into<rt::Operand<'a>>,
-        scale: Option<&'a Tensor>,
+        scale: Option<&Tensor>,
     ) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([x]);
-        flat.push(scale);
+        flat.push([x.into()]);
+        flat.push(scale.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -2290,7 +2290,7 @@ impl RmsNorm {
         out: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([x]);
+        flat.push([x.into()]);
         flat.push(scale);
         rt::run_into(
             self,
@@ -2330,7 +2330,7 @@ impl Default for RmsNorm {
 #[inline]
 pub fn rms_norm<'a>(
     x: impl Into<rt::Operand<'a>>,
-    scale: Option<&'a Tensor>,
+    scale: Option<&Tensor>,
     epsilon: f64,
 ) -> rt::Result<Tensor> {
     RmsNorm { epsilon }.call(x, scale)
@@ -2572,15 +2572,15 @@ impl BatchNorm {
         x: impl Into<rt::Operand<'a>>,
         mean: impl Into<rt::Operand<'a>>,
         variance: impl Into<rt::Operand<'a>>,
-        scale: Option<&'a Tensor>,
-        bias: Option<&'a Tensor>,
+        scale: Option<&Tensor>,
+        bias: Option<&Tensor>,
     ) -> rt::Result<(Tensor, Tensor, Tensor)> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([x]);
-        flat.push([mean]);
-        flat.push([variance]);
-        flat.push(scale);
-        flat.push(bias);
+        flat.push([x.into()]);
+        flat.push([mean.into()]);
+        flat.push([variance.into()]);
+        flat.push(scale.map(rt::Operand::from));
+        flat.push(bias.map(rt::Operand::from));
         let [out, mean_out, variance_out] = rt::call_array(
             rt::call(self, &mut flat.items, &flat.counts)?,
         )?;
@@ -2622,9 +2622,9 @@ impl BatchNorm {
         variance_out: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([x]);
-        flat.push([mean]);
-        flat.push([variance]);
+        flat.push([x.into()]);
+        flat.push([mean.into()]);
+        flat.push([variance.into()]);
         flat.push(scale);
         flat.push(bias);
         rt::run_into(
@@ -2695,8 +2695,8 @@ pub fn batch_norm<'a>(
     x: impl Into<rt::Operand<'a>>,
     mean: impl Into<rt::Operand<'a>>,
     variance: impl Into<rt::Operand<'a>>,
-    scale: Option<&'a Tensor>,
-    bias: Option<&'a Tensor>,
+    scale: Option<&Tensor>,
+    bias: Option<&Tensor>,
     training: bool,
     momentum: f64,
     epsilon: f64,
@@ -3399,11 +3399,11 @@ impl LabelSmooth {
     pub fn call<'a>(
         &self,
         label: impl Into<rt::Operand<'a>>,
-        prior_dist: Option<&'a Tensor>,
+        prior_dist: Option<&Tensor>,
     ) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([label]);
-        flat.push(prior_dist);
+        flat.push([label.into()]);
+        flat.push(prior_dist.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -3429,7 +3429,7 @@ impl LabelSmooth {
         out: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([label]);
+        flat.push([label.into()]);
         flat.push(prior_dist);
         rt::run_into(
             self,
@@ -3469,7 +3469,7 @@ impl Default for LabelSmooth {
 #[inline]
 pub fn label_smooth<'a>(
     label: impl Into<rt::Operand<'a>>,
-    prior_dist: Option<&'a Tensor>,
+    prior_dist: Option<&Tensor>,
     epsilon: f64,
 ) -> rt::Result<Tensor> {
     LabelSmooth { epsilon }.call(label, prior_dist)
@@ -3798,7 +3798,7 @@ impl rt::Op for MaxPool2d {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
-            let (__, indices) = ops::max_pool2d_with_index(
+            let (_, indices) = ops::max_pool2d_with_index(
                 &x,
                 self.kernel_size.clone(),
                 self.strides.clone(),
@@ -7360,27 +7360,27 @@ impl AttentionBackward {
         query: impl Into<rt::Operand<'a>>,
         key: impl Into<rt::Operand<'a>>,
         value: impl Into<rt::Operand<'a>>,
-        mask: Option<&'a Tensor>,
+        mask: Option<&Tensor>,
         out: impl Into<rt::Operand<'a>>,
         log_sum: impl Into<rt::Operand<'a>>,
         out_grad: impl Into<rt::Operand<'a>>,
-        query_like: Option<&'a Tensor>,
-        key_like: Option<&'a Tensor>,
-        value_like: Option<&'a Tensor>,
-        mask_like: Option<&'a Tensor>,
+        query_like: Option<&Tensor>,
+        key_like: Option<&Tensor>,
+        value_like: Option<&Tensor>,
+        mask_like: Option<&Tensor>,
     ) -> rt::Result<(Tensor, Tensor, Tensor, Tensor)> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([query]);
-        flat.push([key]);
-        flat.push([value]);
-        flat.push(mask);
-        flat.push([out]);
-        flat.push([log_sum]);
-        flat.push([out_grad]);
-        flat.push(query_like);
-        flat.push(key_like);
-        flat.push(value_like);
-        flat.push(mask_like);
+        flat.push([query.into()]);
+        flat.push([key.into()]);
+        flat.push([value.into()]);
+        flat.push(mask.map(rt::Operand::from));
+        flat.push([out.into()]);
+        flat.push([log_sum.into()]);
+        flat.push([out_grad.into()]);
+        flat.push(query_like.map(rt::Operand::from));
+        flat.push(key_like.map(rt::Operand::from));
+        flat.push(value_like.map(rt::Operand::from));
+        flat.push(mask_like.map(rt::Operand::from));
         let [query_grad, key_grad, value_grad, mask_grad] = rt::call_array(
             rt::call(self, &mut flat.items, &flat.counts)?,
         )?;
@@ -7441,13 +7441,13 @@ impl AttentionBackward {
         mask_grad: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([query]);
-        flat.push([key]);
-        flat.push([value]);
+        flat.push([query.into()]);
+        flat.push([key.into()]);
+        flat.push([value.into()]);
         flat.push(mask);
-        flat.push([out]);
-        flat.push([log_sum]);
-        flat.push([out_grad]);
+        flat.push([out.into()]);
+        flat.push([log_sum.into()]);
+        flat.push([out_grad.into()]);
         flat.push(query_like);
         flat.push(key_like);
         flat.push(value_like);
@@ -7522,14 +7522,14 @@ pub fn attention_backward<'a>(
     query: impl Into<rt::Operand<'a>>,
     key: impl Into<rt::Operand<'a>>,
     value: impl Into<rt::Operand<'a>>,
-    mask: Option<&'a Tensor>,
+    mask: Option<&Tensor>,
     out: impl Into<rt::Operand<'a>>,
     log_sum: impl Into<rt::Operand<'a>>,
     out_grad: impl Into<rt::Operand<'a>>,
-    query_like: Option<&'a Tensor>,
-    key_like: Option<&'a Tensor>,
-    value_like: Option<&'a Tensor>,
-    mask_like: Option<&'a Tensor>,
+    query_like: Option<&Tensor>,
+    key_like: Option<&Tensor>,
+    value_like: Option<&Tensor>,
+    mask_like: Option<&Tensor>,
     causal: bool,
 ) -> rt::Result<(Tensor, Tensor, Tensor, Tensor)> {
     AttentionBackward { causal }
@@ -7728,12 +7728,12 @@ impl SoftmaxBackward {
         &self,
         out: impl Into<rt::Operand<'a>>,
         out_grad: impl Into<rt::Operand<'a>>,
-        x_like: Option<&'a Tensor>,
+        x_like: Option<&Tensor>,
     ) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([out]);
-        flat.push([out_grad]);
-        flat.push(x_like);
+        flat.push([out.into()]);
+        flat.push([out_grad.into()]);
+        flat.push(x_like.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -7762,8 +7762,8 @@ impl SoftmaxBackward {
         x_grad: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([out]);
-        flat.push([out_grad]);
+        flat.push([out.into()]);
+        flat.push([out_grad.into()]);
         flat.push(x_like);
         rt::run_into(
             self,
@@ -7798,7 +7798,7 @@ impl Default for SoftmaxBackward {
 pub fn softmax_backward<'a>(
     out: impl Into<rt::Operand<'a>>,
     out_grad: impl Into<rt::Operand<'a>>,
-    x_like: Option<&'a Tensor>,
+    x_like: Option<&Tensor>,
     axis: i64,
 ) -> rt::Result<Tensor> {
     SoftmaxBackward { axis }.call(out, out_grad, x_like)
@@ -7909,12 +7909,12 @@ impl LogSoftmaxBackward {
         &self,
         out: impl Into<rt::Operand<'a>>,
         out_grad: impl Into<rt::Operand<'a>>,
-        x_like: Option<&'a Tensor>,
+        x_like: Option<&Tensor>,
     ) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([out]);
-        flat.push([out_grad]);
-        flat.push(x_like);
+        flat.push([out.into()]);
+        flat.push([out_grad.into()]);
+        flat.push(x_like.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -7943,8 +7943,8 @@ impl LogSoftmaxBackward {
         x_grad: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([out]);
-        flat.push([out_grad]);
+        flat.push([out.into()]);
+        flat.push([out_grad.into()]);
         flat.push(x_like);
         rt::run_into(
             self,
@@ -7979,7 +7979,7 @@ impl Default for LogSoftmaxBackward {
 pub fn log_softmax_backward<'a>(
     out: impl Into<rt::Operand<'a>>,
     out_grad: impl Into<rt::Operand<'a>>,
-    x_like: Option<&'a Tensor>,
+    x_like: Option<&Tensor>,
     axis: i64,
 ) -> rt::Result<Tensor> {
     LogSoftmaxBackward { axis }.call(out, out_grad, x_like)
@@ -8091,19 +8091,19 @@ impl LayerNormBackward {
     pub fn call<'a>(
         &self,
         x: impl Into<rt::Operand<'a>>,
-        scale: Option<&'a Tensor>,
+        scale: Option<&Tensor>,
         out_grad: impl Into<rt::Operand<'a>>,
-        x_like: Option<&'a Tensor>,
-        scale_like: Option<&'a Tensor>,
-        bias_like: Option<&'a Tensor>,
+        x_like: Option<&Tensor>,
+        scale_like: Option<&Tensor>,
+        bias_like: Option<&Tensor>,
     ) -> rt::Result<(Tensor, Tensor, Tensor)> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([x]);
-        flat.push(scale);
-        flat.push([out_grad]);
-        flat.push(x_like);
-        flat.push(scale_like);
-        flat.push(bias_like);
+        flat.push([x.into()]);
+        flat.push(scale.map(rt::Operand::from));
+        flat.push([out_grad.into()]);
+        flat.push(x_like.map(rt::Operand::from));
+        flat.push(scale_like.map(rt::Operand::from));
+        flat.push(bias_like.map(rt::Operand::from));
         let [x_grad, scale_grad, bias_grad] = rt::call_array(
             rt::call(self, &mut flat.items, &flat.counts)?,
         )?;
@@ -8148,9 +8148,9 @@ impl LayerNormBackward {
         bias_grad: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([x]);
+        flat.push([x.into()]);
         flat.push(scale);
-        flat.push([out_grad]);
+        flat.push([out_grad.into()]);
         flat.push(x_like);
         flat.push(scale_like);
         flat.push(bias_like);
@@ -8210,11 +8210,11 @@ impl Default for LayerNormBackward {
 #[inline]
 pub fn layer_norm_backward<'a>(
     x: impl Into<rt::Operand<'a>>,
-    scale: Option<&'a Tensor>,
+    scale: Option<&Tensor>,
     out_grad: impl Into<rt::Operand<'a>>,
-    x_like: Option<&'a Tensor>,
-    scale_like: Option<&'a Tensor>,
-    bias_like: Option<&'a Tensor>,
+    x_like: Option<&Tensor>,
+    scale_like: Option<&Tensor>,
+    bias_like: Option<&Tensor>,
     epsilon: f64,
 ) -> rt::Result<(Tensor, Tensor, Tensor)> {
     LayerNormBackward { epsilon }.call(x, scale, out_grad, x_like, scale_like, bias_like)
@@ -8372,17 +8372,17 @@ impl RmsNormBackward {
     pub fn call<'a>(
         &self,
         x: impl Into<rt::Operand<'a>>,
-        scale: Option<&'a Tensor>,
+        scale: Option<&Tensor>,
         out_grad: impl Into<rt::Operand<'a>>,
-        x_like: Option<&'a Tensor>,
-        scale_like: Option<&'a Tensor>,
+        x_like: Option<&Tensor>,
+        scale_like: Option<&Tensor>,
     ) -> rt::Result<(Tensor, Tensor)> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([x]);
-        flat.push(scale);
-        flat.push([out_grad]);
-        flat.push(x_like);
-        flat.push(scale_like);
+        flat.push([x.into()]);
+        flat.push(scale.map(rt::Operand::from));
+        flat.push([out_grad.into()]);
+        flat.push(x_like.map(rt::Operand::from));
+        flat.push(scale_like.map(rt::Operand::from));
         let [x_grad, scale_grad] = rt::call_array(
             rt::call(self, &mut flat.items, &flat.counts)?,
         )?;
@@ -8423,9 +8423,9 @@ impl RmsNormBackward {
         scale_grad: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([x]);
+        flat.push([x.into()]);
         flat.push(scale);
-        flat.push([out_grad]);
+        flat.push([out_grad.into()]);
         flat.push(x_like);
         flat.push(scale_like);
         rt::run_into(
@@ -8477,10 +8477,10 @@ impl Default for RmsNormBackward {
 #[inline]
 pub fn rms_norm_backward<'a>(
     x: impl Into<rt::Operand<'a>>,
-    scale: Option<&'a Tensor>,
+    scale: Option<&Tensor>,
     out_grad: impl Into<rt::Operand<'a>>,
-    x_like: Option<&'a Tensor>,
-    scale_like: Option<&'a Tensor>,
+    x_like: Option<&Tensor>,
+    scale_like: Option<&Tensor>,
     epsilon: f64,
 ) -> rt::Result<(Tensor, Tensor)> {
     RmsNormBackward { epsilon }.call(x, scale, out_grad, x_like, scale_like)
@@ -8633,29 +8633,29 @@ impl BatchNormBackward {
         x: impl Into<rt::Operand<'a>>,
         mean: impl Into<rt::Operand<'a>>,
         variance: impl Into<rt::Operand<'a>>,
-        scale: Option<&'a Tensor>,
+        scale: Option<&Tensor>,
         out_grad: impl Into<rt::Operand<'a>>,
         mean_out_grad: impl Into<rt::Operand<'a>>,
         variance_out_grad: impl Into<rt::Operand<'a>>,
-        x_like: Option<&'a Tensor>,
-        mean_like: Option<&'a Tensor>,
-        variance_like: Option<&'a Tensor>,
-        scale_like: Option<&'a Tensor>,
-        bias_like: Option<&'a Tensor>,
+        x_like: Option<&Tensor>,
+        mean_like: Option<&Tensor>,
+        variance_like: Option<&Tensor>,
+        scale_like: Option<&Tensor>,
+        bias_like: Option<&Tensor>,
     ) -> rt::Result<(Tensor, Tensor, Tensor, Tensor, Tensor)> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([x]);
-        flat.push([mean]);
-        flat.push([variance]);
-        flat.push(scale);
-        flat.push([out_grad]);
-        flat.push([mean_out_grad]);
-        flat.push([variance_out_grad]);
-        flat.push(x_like);
-        flat.push(mean_like);
-        flat.push(variance_like);
-        flat.push(scale_like);
-        flat.push(bias_like);
+        flat.push([x.into()]);
+        flat.push([mean.into()]);
+        flat.push([variance.into()]);
+        flat.push(scale.map(rt::Operand::from));
+        flat.push([out_grad.into()]);
+        flat.push([mean_out_grad.into()]);
+        flat.push([variance_out_grad.into()]);
+        flat.push(x_like.map(rt::Operand::from));
+        flat.push(mean_like.map(rt::Operand::from));
+        flat.push(variance_like.map(rt::Operand::from));
+        flat.push(scale_like.map(rt::Operand::from));
+        flat.push(bias_like.map(rt::Operand::from));
         let [x_grad, mean_grad, variance_grad, scale_grad, bias_grad] = rt::call_array(
             rt::call(self, &mut flat.items, &flat.counts)?,
         )?;
@@ -8720,13 +8720,13 @@ impl BatchNormBackward {
         bias_grad: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([x]);
-        flat.push([mean]);
-        flat.push([variance]);
+        flat.push([x.into()]);
+        flat.push([mean.into()]);
+        flat.push([variance.into()]);
         flat.push(scale);
-        flat.push([out_grad]);
-        flat.push([mean_out_grad]);
-        flat.push([variance_out_grad]);
+        flat.push([out_grad.into()]);
+        flat.push([mean_out_grad.into()]);
+        flat.push([variance_out_grad.into()]);
         flat.push(x_like);
         flat.push(mean_like);
         flat.push(variance_like);
@@ -8810,15 +8810,15 @@ pub fn batch_norm_backward<'a>(
     x: impl Into<rt::Operand<'a>>,
     mean: impl Into<rt::Operand<'a>>,
     variance: impl Into<rt::Operand<'a>>,
-    scale: Option<&'a Tensor>,
+    scale: Option<&Tensor>,
     out_grad: impl Into<rt::Operand<'a>>,
     mean_out_grad: impl Into<rt::Operand<'a>>,
     variance_out_grad: impl Into<rt::Operand<'a>>,
-    x_like: Option<&'a Tensor>,
-    mean_like: Option<&'a Tensor>,
-    variance_like: Option<&'a Tensor>,
-    scale_like: Option<&'a Tensor>,
-    bias_like: Option<&'a Tensor>,
+    x_like: Option<&Tensor>,
+    mean_like: Option<&Tensor>,
+    variance_like: Option<&Tensor>,
+    scale_like: Option<&Tensor>,
+    bias_like: Option<&Tensor>,
     training: bool,
     momentum: f64,
     epsilon: f64,
@@ -9056,13 +9056,13 @@ impl CrossEntropyBackward {
         logits: impl Into<rt::Operand<'a>>,
         label: impl Into<rt::Operand<'a>>,
         out_grad: impl Into<rt::Operand<'a>>,
-        logits_like: Option<&'a Tensor>,
+        logits_like: Option<&Tensor>,
     ) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([logits]);
-        flat.push([label]);
-        flat.push([out_grad]);
-        flat.push(logits_like);
+        flat.push([logits.into()]);
+        flat.push([label.into()]);
+        flat.push([out_grad.into()]);
+        flat.push(logits_like.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -9096,9 +9096,9 @@ impl CrossEntropyBackward {
         logits_grad: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([logits]);
-        flat.push([label]);
-        flat.push([out_grad]);
+        flat.push([logits.into()]);
+        flat.push([label.into()]);
+        flat.push([out_grad.into()]);
         flat.push(logits_like);
         rt::run_into(
             self,
@@ -9148,7 +9148,7 @@ pub fn cross_entropy_backward<'a>(
     logits: impl Into<rt::Operand<'a>>,
     label: impl Into<rt::Operand<'a>>,
     out_grad: impl Into<rt::Operand<'a>>,
-    logits_like: Option<&'a Tensor>,
+    logits_like: Option<&Tensor>,
     ignore_index: i64,
 ) -> rt::Result<Tensor> {
     CrossEntropyBackward {
@@ -9267,7 +9267,7 @@ impl Tensor {
     pub fn conv2d<'a>(
         &'a self,
         weight: impl Into<rt::Operand<'a>>,
-        bias: Option<&'a Tensor>,
+        bias: Option<&Tensor>,
         strides: impl Into<rt::Ints>,
         paddings: impl Into<rt::Ints>,
         dilations: impl Into<rt::Ints>,
@@ -9288,7 +9288,7 @@ impl Tensor {
         &'a self,
         key: impl Into<rt::Operand<'a>>,
         value: impl Into<rt::Operand<'a>>,
-        mask: Option<&'a Tensor>,
+        mask: Option<&Tensor>,
         causal: bool,
     ) -> rt::Result<Tensor> {
         ops::attention(self, key, value, mask, causal)
@@ -9317,10 +9317,10 @@ impl Tensor {
     ///
     /// Dtypes: float.
     #[inline]
-    pub fn layer_norm<'a>(
-        &'a self,
-        scale: Option<&'a Tensor>,
-        bias: Option<&'a Tensor>,
+    pub fn layer_norm(
+        &self,
+        scale: Option<&Tensor>,
+        bias: Option<&Tensor>,
         epsilon: f64,
     ) -> rt::Result<Tensor> {
         ops::layer_norm(self, scale, bias, epsilon)
@@ -9331,11 +9331,7 @@ impl Tensor {
     ///
     /// Dtypes: float.
     #[inline]
-    pub fn rms_norm<'a>(
-        &'a self,
-        scale: Option<&'a Tensor>,
-        epsilon: f64,
-    ) -> rt::Result<Tensor> {
+    pub fn rms_norm(&self, scale: Option<&Tensor>, epsilon: f64) -> rt::Result<Tensor> {
         ops::rms_norm(self, scale, epsilon)
     }
     /// Normalises each channel of axis 1, then multiplies by `scale` and adds `bias`. In training it uses the batch's
@@ -9350,8 +9346,8 @@ impl Tensor {
         &'a self,
         mean: impl Into<rt::Operand<'a>>,
         variance: impl Into<rt::Operand<'a>>,
-        scale: Option<&'a Tensor>,
-        bias: Option<&'a Tensor>,
+        scale: Option<&Tensor>,
+        bias: Option<&Tensor>,
         training: bool,
         momentum: f64,
         epsilon: f64,
@@ -9378,9 +9374,9 @@ impl Tensor {
     ///
     /// Dtypes: float.
     #[inline]
-    pub fn label_smooth<'a>(
-        &'a self,
-        prior_dist: Option<&'a Tensor>,
+    pub fn label_smooth(
+        &self,
+        prior_dist: Option<&Tensor>,
         epsilon: f64,
     ) -> rt::Result<Tensor> {
         ops::label_smooth(self, prior_dist, epsilon)

@@ -2974,11 +2974,11 @@ impl LinearRecurrence {
     pub fn call<'a>(
         &self,
         x: impl Into<rt::Operand<'a>>,
-        addend: Option<&'a Tensor>,
+        addend: Option<&Tensor>,
     ) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([x]);
-        flat.push(addend);
+        flat.push([x.into()]);
+        flat.push(addend.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -3004,7 +3004,7 @@ impl LinearRecurrence {
         out: impl Into<rt::AnyOut<'a>>,
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([x]);
+        flat.push([x.into()]);
         flat.push(addend);
         rt::run_into(
             self,
@@ -3055,7 +3055,7 @@ impl Default for LinearRecurrence {
 #[inline]
 pub fn linear_recurrence<'a>(
     x: impl Into<rt::Operand<'a>>,
-    addend: Option<&'a Tensor>,
+    addend: Option<&Tensor>,
     first: f64,
     axis: impl Into<rt::Attr<rt::Ints>>,
     reverse: bool,

@@ -1193,12 +1193,9 @@ impl Concat {
     }
     /// Runs the op.
     #[inline]
-    pub fn call<'a>(
-        &self,
-        x: &'a [impl std::borrow::Borrow<Tensor>],
-    ) -> rt::Result<Tensor> {
+    pub fn call(&self, x: &[impl std::borrow::Borrow<Tensor>]) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push(x.iter().map(std::borrow::Borrow::<Tensor>::borrow));
+        flat.push(x.iter().map(|item| rt::Operand::from(item.borrow())));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -1249,8 +1246,8 @@ impl Default for Concat {
 ///
 /// Dtypes: all.
 #[inline]
-pub fn concat<'a>(
-    x: &'a [impl std::borrow::Borrow<Tensor>],
+pub fn concat(
+    x: &[impl std::borrow::Borrow<Tensor>],
     axis: impl Into<rt::Attr<i64>>,
 ) -> rt::Result<Tensor> {
     Concat { axis: axis.into() }.call(x)
@@ -1374,12 +1371,9 @@ impl Stack {
     }
     /// Runs the op.
     #[inline]
-    pub fn call<'a>(
-        &self,
-        x: &'a [impl std::borrow::Borrow<Tensor>],
-    ) -> rt::Result<Tensor> {
+    pub fn call(&self, x: &[impl std::borrow::Borrow<Tensor>]) -> rt::Result<Tensor> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push(x.iter().map(std::borrow::Borrow::<Tensor>::borrow));
+        flat.push(x.iter().map(|item| rt::Operand::from(item.borrow())));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -1430,10 +1424,7 @@ impl Default for Stack {
 ///
 /// Dtypes: all.
 #[inline]
-pub fn stack<'a>(
-    x: &'a [impl std::borrow::Borrow<Tensor>],
-    axis: i64,
-) -> rt::Result<Tensor> {
+pub fn stack(x: &[impl std::borrow::Borrow<Tensor>], axis: i64) -> rt::Result<Tensor> {
     Stack { axis }.call(x)
 }
 
@@ -4197,11 +4188,11 @@ impl SplitLike {
     pub fn call<'a>(
         &self,
         x: impl Into<rt::Operand<'a>>,
-        like: &'a [impl std::borrow::Borrow<Tensor>],
+        like: &[impl std::borrow::Borrow<Tensor>],
     ) -> rt::Result<Vec<Tensor>> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([x]);
-        flat.push(like.iter().map(std::borrow::Borrow::<Tensor>::borrow));
+        flat.push([x.into()]);
+        flat.push(like.iter().map(|item| rt::Operand::from(item.borrow())));
         rt::call(self, &mut flat.items, &flat.counts).map(rt::call_list)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -4222,7 +4213,7 @@ impl SplitLike {
         out: &'a mut [rt::AnyOut],
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([x]);
+        flat.push([x.into()]);
         flat.push(like.iter().copied());
         rt::run_into(self, cpu, &flat.items, &flat.counts, &mut rt::Slot::list(out))
     }
@@ -4250,7 +4241,7 @@ impl Default for SplitLike {
 #[inline]
 pub fn split_like<'a>(
     x: impl Into<rt::Operand<'a>>,
-    like: &'a [impl std::borrow::Borrow<Tensor>],
+    like: &[impl std::borrow::Borrow<Tensor>],
     axis: impl Into<rt::Attr<i64>>,
 ) -> rt::Result<Vec<Tensor>> {
     SplitLike { axis: axis.into() }.call(x, like)
@@ -4394,11 +4385,11 @@ impl Unstack {
     pub fn call<'a>(
         &self,
         x: impl Into<rt::Operand<'a>>,
-        like: &'a [impl std::borrow::Borrow<Tensor>],
+        like: &[impl std::borrow::Borrow<Tensor>],
     ) -> rt::Result<Vec<Tensor>> {
         let mut flat = rt::Flat::<rt::Operand>::default();
-        flat.push([x]);
-        flat.push(like.iter().map(std::borrow::Borrow::<Tensor>::borrow));
+        flat.push([x.into()]);
+        flat.push(like.iter().map(|item| rt::Operand::from(item.borrow())));
         rt::call(self, &mut flat.items, &flat.counts).map(rt::call_list)
     }
     /// Checks a call without data, and gives each output's dtype and shape.
@@ -4419,7 +4410,7 @@ impl Unstack {
         out: &'a mut [rt::AnyOut],
     ) -> rt::Result<()> {
         let mut flat = rt::Flat::<rt::AnyView>::default();
-        flat.push([x]);
+        flat.push([x.into()]);
         flat.push(like.iter().copied());
         rt::run_into(self, cpu, &flat.items, &flat.counts, &mut rt::Slot::list(out))
     }
@@ -4439,7 +4430,7 @@ impl Default for Unstack {
 #[inline]
 pub fn unstack<'a>(
     x: impl Into<rt::Operand<'a>>,
-    like: &'a [impl std::borrow::Borrow<Tensor>],
+    like: &[impl std::borrow::Borrow<Tensor>],
     axis: i64,
 ) -> rt::Result<Vec<Tensor>> {
     Unstack { axis }.call(x, like)
@@ -5078,8 +5069,8 @@ impl Tensor {
     ///
     /// Dtypes: all.
     #[inline]
-    pub fn concat<'a>(
-        x: &'a [impl std::borrow::Borrow<Tensor>],
+    pub fn concat(
+        x: &[impl std::borrow::Borrow<Tensor>],
         axis: impl Into<rt::Attr<i64>>,
     ) -> rt::Result<Tensor> {
         ops::concat(x, axis)
@@ -5090,8 +5081,8 @@ impl Tensor {
     ///
     /// Dtypes: all.
     #[inline]
-    pub fn stack<'a>(
-        x: &'a [impl std::borrow::Borrow<Tensor>],
+    pub fn stack(
+        x: &[impl std::borrow::Borrow<Tensor>],
         axis: i64,
     ) -> rt::Result<Tensor> {
         ops::stack(x, axis)

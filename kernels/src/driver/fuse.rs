@@ -3,12 +3,13 @@
 //! A single op, a cast, a composite, a gradient rule and a fused part of a graph all run here.
 
 mod plan;
+mod sum;
 mod walk;
 
 use std::{ops::Range, ptr};
 
 use opsmith_core::{
-    Cpu, Result,
+    Cpu, Dense, Result,
     program::{MAX_ARITY, Program, Sink, Source},
 };
 use smallvec::{SmallVec, smallvec};
@@ -17,13 +18,14 @@ use self::{
     plan::{Action, Place, Plan},
     walk::Block,
 };
-use super::stream::Stream;
+use super::{
+    copy::{copy, is_transposed},
+    stream::Stream,
+};
 
-/// Runs `program` over the shape of the sinks, which must all have the same one.
+/// Runs `program` over the shape of its first sink.
 pub fn run(cpu: &Cpu, program: &Program, sources: &[Source], sinks: &mut [Sink]) -> Result<()> {
-    let Some(plan) = Plan::new(cpu, program, sources, sinks)? else { return Ok(()) };
-    let units = plan.walk.units();
-    cpu.for_each(units, plan.cost.saturating_mul(plan.walk.len()) / units, |units| run_units(cpu, &plan, units))
+    sinks.first().map(|(_, out)| out.shape()).map_or(Ok(()), |shape| run_summing(cpu, program, shape, sources, sinks))
 }
 
 /// Runs `program` over `shape`. A sink that is smaller, and broadcasts to that shape, takes its value's sums.
@@ -34,12 +36,29 @@ pub fn run_summing(
     sources: &[Source],
     sinks: &mut [Sink],
 ) -> Result<()> {
-    opsmith_core::ensure!(
-        sinks.iter().all(|(_, out)| out.shape() == shape),
-        Shape,
-        "a sink does not have shape {shape:?}"
-    );
-    run(cpu, program, sources, sinks)
+    if shape.contains(&0) {
+        return sinks.iter_mut().try_for_each(|(_, out)| sum::of_nothing(cpu, shape, out.reborrow()));
+    }
+    // Walking a transposed input would use one element of each cache line that it loads.
+    for (number, source) in sources.iter().enumerate() {
+        if let Source::View(view) = source
+            && !view.is_contiguous()
+            && is_transposed(view)
+        {
+            let (mut packed, mut sources) =
+                (Dense::allocate(view.dtype(), view.shape().into())?, SmallVec::<[_; 8]>::from(sources));
+            copy(cpu, *view, packed.out()?)?;
+            sources[number] = Source::View(packed.view());
+            return run_summing(cpu, program, shape, &sources, sinks);
+        }
+    }
+    let plan = Plan::new(cpu, program, shape, sources, sinks)?;
+    let (units, together) = (plan.walk.units(), plan.walk.units_per_stripe());
+    let (stripes, work) = (units.div_ceil(together), plan.cost.saturating_mul(plan.walk.len()));
+    cpu.for_each(stripes, work / stripes, |stripes| {
+        run_units(cpu, &plan, stripes.start * together..units.min(stripes.end * together))
+    })?;
+    plan.sums.iter().try_for_each(|sum| sum.finish(cpu, &mut sinks[sum.sink].1))
 }
 
 fn run_units(cpu: &Cpu, plan: &Plan, units: Range<usize>) -> Result<()> {
@@ -71,6 +90,10 @@ fn run_units(cpu: &Cpu, plan: &Plan, units: Range<usize>) -> Result<()> {
             // its operands has. No other thread has this block.
             unsafe { step.run(&operands, out, len)? };
             values[*node] = out;
+        }
+        for sum in &plan.sums {
+            // SAFETY: the value is kept to the end of the block, and threads take whole stripes.
+            unsafe { sum.add(cpu, &plan.walk, block, values[sum.node]) };
         }
         for store in &plan.stores {
             let (from, to, bytes) =

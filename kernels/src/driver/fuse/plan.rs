@@ -8,7 +8,10 @@ use opsmith_core::{
 };
 use smallvec::{SmallVec, smallvec};
 
-use super::walk::{Access, Input, Walk};
+use super::{
+    sum::{Partials, Sum},
+    walk::{Access, Input, Walk},
+};
 use crate::driver::{convert, stream};
 
 /// The bytes of one value in a block. Several such must fit the L1 cache beside the streams that pass through.
@@ -60,6 +63,7 @@ pub(super) struct Plan {
     pub constants: SmallVec<[Constant; 4]>,
     pub actions: SmallVec<[Action; 6]>,
     pub stores: SmallVec<[Store; 4]>,
+    pub sums: SmallVec<[Sum; 1]>,
     pub nodes: usize,
     pub slots: usize,
     pub slot_bytes: usize,
@@ -76,63 +80,67 @@ const DEAD: usize = 0;
 /// Marks a value that must last to the end of its block.
 const KEPT: usize = usize::MAX;
 
-fn operands(node: &Node) -> &[Reg] {
-    match node {
-        Node::Input(_) | Node::Constant(_) => &[],
-        Node::Convert(from) => std::slice::from_ref(from),
-        Node::Apply(step, operands) => &operands[..step.inputs().len()],
-    }
-}
-
 /// For each node, the last node that reads it, or `DEAD` or `KEPT`.
-fn last_uses(nodes: &[(Node, DType)], sinks: &[Sink]) -> SmallVec<[usize; 16]> {
+fn last_uses(nodes: &[(Node, DType)], kept: &[usize]) -> SmallVec<[usize; 16]> {
     let mut last_use: SmallVec<[usize; 16]> = smallvec![DEAD; nodes.len()];
-    sinks.iter().for_each(|(reg, _)| last_use[reg.index()] = KEPT);
+    kept.iter().for_each(|&node| last_use[node] = KEPT);
     for (position, (node, _)) in nodes.iter().enumerate().rev() {
         if last_use[position] != DEAD {
-            operands(node).iter().for_each(|reg| last_use[reg.index()] = last_use[reg.index()].max(position));
+            node.operands().iter().for_each(|reg| last_use[reg.index()] = last_use[reg.index()].max(position));
         }
     }
     last_use
 }
 
+/// The node whose values `sink` takes. A half type is summed before it is rounded.
+fn kept_node(nodes: &[(Node, DType)], (reg, out): &Sink, shape: &[usize]) -> Result<usize> {
+    match nodes.get(reg.index()).filter(|(_, dtype)| *dtype == out.dtype()) {
+        Some(&(Node::Convert(from), dtype))
+            if dtype.is_half() && nodes[from.index()].1 == dtype.wide() && out.shape() != shape =>
+        {
+            Ok(from.index())
+        }
+        Some(_) => Ok(reg.index()),
+        None => bail!(Argument, "the output {} does not match its value in the program", out.meta()),
+    }
+}
+
 impl Plan {
-    /// `None` if there is nothing to compute.
-    pub fn new(cpu: &Cpu, program: &Program, sources: &[Source], sinks: &mut [Sink]) -> Result<Option<Self>> {
-        let (nodes, Some((_, leader))) = (program.nodes(), sinks.first()) else { return Ok(None) };
-        let (shape, len) = (leader.shape(), leader.len());
-        for (reg, out) in sinks.iter() {
-            let fits = nodes.get(reg.index()).is_some_and(|&(_, dtype)| dtype == out.dtype()) && out.shape() == shape;
-            ensure!(fits, Argument, "the output {} does not match its value in a program over {shape:?}", out.meta());
-        }
-        if len == 0 {
-            return Ok(None);
-        }
-        let last_use = last_uses(nodes, sinks);
+    /// `shape` is not empty.
+    pub fn new(cpu: &Cpu, program: &Program, shape: &[usize], sources: &[Source], sinks: &mut [Sink]) -> Result<Self> {
+        let nodes = program.nodes();
+        let kept: SmallVec<[usize; 4]> =
+            sinks.iter().map(|sink| kept_node(nodes, sink, shape)).collect::<Result<_>>()?;
+        let last_use = last_uses(nodes, &kept);
         let live = || nodes.iter().enumerate().filter(|&(position, _)| last_use[position] != DEAD);
+        let widest = live().map(|(_, (_, dtype))| dtype.size()).max().unwrap_or(1);
+        layout::checked_count(shape, DType::UInt8)?;
 
         let mut inputs: SmallVec<[Input; 4]> = SmallVec::new();
         let mut strides: SmallVec<[Strides; 4]> = SmallVec::new();
-        let mut traffic: usize = sinks.iter().map(|(_, out)| len * out.dtype().size()).sum();
+        let mut traffic: usize = sinks.iter().map(|(_, out)| out.len() * out.dtype().size()).sum();
         for (node, &(kind, dtype)) in live() {
             let Node::Input(number) = kind else { continue };
-            let (view, first) = match sources.get(number) {
-                Some(Source::View(view)) => (*view, view.as_ptr()),
-                Some(&Source::Output(sink)) if sink < sinks.len() && last_use[node] != KEPT => {
-                    let first = sinks[sink].1.as_mut_ptr().cast_const();
-                    (sinks[sink].1.as_view(), first)
+            let view = match sources.get(number) {
+                Some(Source::View(view)) => *view,
+                Some(&Source::Output(sink))
+                    if sinks.get(sink).is_some_and(|(_, out)| out.shape() == shape) && last_use[node] != KEPT =>
+                {
+                    sinks[sink].1.as_view()
                 }
                 _ => bail!(Argument, "input {number} of the program is missing, or is both overwritten and kept"),
             };
             ensure!(view.dtype() == dtype, DType, "input {number} is {}; expected {dtype}", view.dtype());
             strides.push(layout::broadcast_strides(view.shape(), &view.strides(), shape)?);
             traffic = traffic.saturating_add(view.len() * dtype.size());
-            let (size, access) = (dtype.size(), Access::Contiguous);
+            let (first, size, access) = (view.as_ptr(), dtype.size(), Access::Contiguous);
             inputs.push(Input { node, first, size, strides: Strides::new(), access, slot: 0 });
+        }
+        for (_, out) in sinks.iter().filter(|(_, out)| out.shape() != shape) {
+            strides.push(layout::broadcast_strides(out.shape(), &layout::row_major(out.shape()), shape)?);
         }
         let mut merged = Extents::from_slice(shape);
         layout::merge_axes(&mut merged, &mut strides);
-        let widest = live().map(|(_, (_, dtype))| dtype.size()).max().unwrap_or(1);
         let walk = Walk::new(merged, SLOT_BYTES / widest);
         let mut plan = Self {
             slot_bytes: (walk.block_len() * widest).next_multiple_of(64),
@@ -141,12 +149,14 @@ impl Plan {
             constants: SmallVec::new(),
             actions: SmallVec::new(),
             stores: SmallVec::new(),
+            sums: SmallVec::new(),
             nodes: nodes.len(),
             slots: 0,
             streams: stream::pays(traffic),
             cost: 0,
         };
-        for (input, strides) in plan.inputs.iter_mut().zip(strides) {
+        let mut strides = strides.into_iter();
+        for (input, strides) in plan.inputs.iter_mut().zip(&mut strides) {
             (input.access, input.slot) = (plan.walk.access(&strides), plan.slots);
             if input.access == Access::Gathered {
                 plan.slots += 1;
@@ -154,16 +164,26 @@ impl Plan {
             }
             input.strides = strides;
         }
-        for (sink, (reg, out)) in sinks.iter_mut().enumerate() {
+        for (sink, ((_, out), node)) in sinks.iter_mut().zip(kept).enumerate() {
             let in_place = sources.iter().any(|source| matches!(source, Source::Output(number) if *number == sink));
-            plan.stores.push(Store { node: reg.index(), first: out.as_mut_ptr(), size: out.dtype().size(), in_place });
+            let mut store = Store { node, first: out.as_mut_ptr(), size: nodes[node].1.size(), in_place };
+            if out.shape() != shape {
+                let sum = Sum::new(node, sink, nodes[node].1, &mut plan.walk, &strides.next().unwrap_or_default())?;
+                let is_stored = sum.partials == Partials::None;
+                store.first = sum.first;
+                plan.sums.push(sum);
+                if !is_stored {
+                    continue;
+                }
+            }
+            plan.stores.push(store);
         }
         plan.place_values(cpu, nodes, &last_use);
-        plan.cost = (plan.cost + plan.stores.len()).max(1) * widest.div_ceil(4);
-        if plan.slots == 0 {
+        plan.cost = (plan.cost + plan.stores.len() + plan.sums.len()).max(1) * widest.div_ceil(4);
+        if plan.slots == 0 && plan.sums.is_empty() {
             plan.walk.lift_block_limit();
         }
-        Ok(Some(plan))
+        Ok(plan)
     }
 
     fn place_values(&mut self, cpu: &Cpu, nodes: &[(Node, DType)], last_use: &[usize]) {

@@ -73,3 +73,25 @@ fn a_streamed_output_with_unaligned_ends_is_whole() -> Result<()> {
     assert!(out.into_iter().eq(-1..shape[0] as i64));
     Ok(())
 }
+
+#[test]
+fn trailing_sums_match_a_plain_loop_at_any_thread_count() -> Result<()> {
+    for shape in [[1, 70, 1500], [3, 50, 40], [200, 3, 5], [2, 0, 20]] {
+        let x: Vec<f32> = (0..shape.iter().product::<usize>()).map(|i| (i % 13) as f32).collect();
+        for (kept, threads) in (0..8).flat_map(|kept| [(kept, 1), (kept, 3)]) {
+            let target: Vec<_> = (0..3).map(|axis| if kept >> axis & 1 == 1 { shape[axis] } else { 1 }).collect();
+            let strides = layout::broadcast_strides(&target, &layout::row_major(&target), &shape)?;
+            let mut expected = vec![0.0; target.iter().product()];
+            x.iter().enumerate().for_each(|(i, x)| expected[layout::offset_of(&shape, &strides, i) as usize] += x * x);
+
+            let (cpu, mut program, mut sums) =
+                (Cpu::current().with_threads(threads), Program::default(), vec![-1.0f32; expected.len()]);
+            let input = program.input(0, DType::Float32);
+            let squares = program.apply(Functor::<f32>::lower(crate::functors::Square, &cpu), &[input])?;
+            let sinks = &mut [(squares, Out::new(&mut sums, &target)?.erase())];
+            run_summing(&cpu, &program, &shape, &[Source::View(View::new(&x, &shape)?.erase())], sinks)?;
+            assert_eq!(sums, expected, "{shape:?} to {target:?}");
+        }
+    }
+    Ok(())
+}

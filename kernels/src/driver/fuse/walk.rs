@@ -9,6 +9,7 @@ use opsmith_core::layout::{Extents, Offsets, Strides};
 pub(super) struct Block {
     pub start: usize,
     pub len: usize,
+    pub row: usize,
     pub column: usize,
     pub rows: usize,
 }
@@ -42,6 +43,8 @@ pub(super) struct Walk {
     rows_per_unit: usize,
     unit_width: usize,
     units_per_row: usize,
+    /// The rows that one thread must take together, if sums down columns call for that.
+    stripe: Option<usize>,
     /// Whether neighbouring units of a row are run as one block, since no slot limits its length.
     unbounded: bool,
 }
@@ -53,11 +56,39 @@ impl Walk {
         let rows = shape[..shape.len() - 1].iter().product();
         let (rows_per_unit, unit_width) = ((limit / width).clamp(1, rows), limit.min(width));
         let units_per_row = width.div_ceil(unit_width);
-        Self { shape, rows, width, rows_per_unit, unit_width, units_per_row, unbounded: false }
+        Self { shape, rows, width, rows_per_unit, unit_width, units_per_row, stripe: None, unbounded: false }
     }
 
     pub fn lift_block_limit(&mut self) {
         self.unbounded = self.rows_per_unit == 1;
+    }
+
+    /// Groups the rows into stripes, and returns how many there are.
+    pub fn cut_stripes(&mut self) -> usize {
+        // Short enough for a running sum to stay accurate, and for several threads to have some.
+        let rows = self.stripe.insert((self.rows / 8).clamp(1, 64).next_multiple_of(self.rows_per_unit));
+        self.rows.div_ceil(*rows)
+    }
+
+    /// The stripe that `row` is in, and whether it is the first row there.
+    pub fn stripe_of(&self, row: usize) -> (usize, bool) {
+        self.stripe.map_or((0, false), |rows| (row / rows, row.is_multiple_of(rows)))
+    }
+
+    pub fn units_per_stripe(&self) -> usize {
+        self.stripe.map_or(1, |rows| rows / self.rows_per_unit * self.units_per_row)
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn unit_width(&self) -> usize {
+        self.unit_width
+    }
+
+    pub fn units_per_row(&self) -> usize {
+        self.units_per_row
     }
 
     pub fn len(&self) -> usize {
@@ -95,7 +126,7 @@ impl Walk {
             let left = end.checked_sub(start).filter(|&left| left > 0)?;
             let rows = self.rows_per_unit.min(self.rows - row);
             let columns = (self.width - column).min(if self.unbounded { left } else { self.unit_width });
-            let block = Block { start, len: rows * columns, column, rows };
+            let block = Block { start, len: rows * columns, row, column, rows };
             (row, column) = if column + columns == self.width { (row + rows, 0) } else { (row, column + columns) };
             Some(block)
         })

@@ -1,0 +1,1 @@
+//! Other tensor types.
