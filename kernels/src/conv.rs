@@ -2,6 +2,7 @@
 
 mod patches;
 mod planes;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -228,14 +229,14 @@ impl Call<'_> {
         match self.unknown {
             Unknown::Output(_) => forward(cpu, &layer, &first, &second, bias.as_deref(), &mut out),
             Unknown::Input => input_grad(cpu, &layer, &first, &second, &mut out),
-            Unknown::Weight => patches::weight_grad(cpu, &layer, &first, &second, &mut out),
+            Unknown::Weight => weight_grad(cpu, &layer, &first, &second, &mut out),
         }
     }
 }
 
 fn forward<T: Real>(cpu: &Cpu, layer: &Layer, x: &[T], weight: &[T], bias: Option<&[T]>, out: &mut [T]) -> Result<()> {
     if planes::suits(layer) {
-        planes::forward(cpu, layer, x, weight, bias, out)
+        planes::forward(cpu, layer, 1, x, weight, bias, out)
     } else if winograd::suits(layer) && winograd::forward(cpu, layer, x, (weight, false), bias, out)? {
         Ok(())
     } else {
@@ -243,25 +244,42 @@ fn forward<T: Real>(cpu: &Cpu, layer: &Layer, x: &[T], weight: &[T], bias: Optio
     }
 }
 
-/// With unit strides this is a convolution too, by the reversed filters with their inputs and outputs swapped.
+fn weight_grad<T: Real>(cpu: &Cpu, layer: &Layer, x: &[T], grad: &[T], out: &mut [T]) -> Result<()> {
+    let done = if planes::suits(layer) {
+        planes::weight_grad(cpu, layer, x, grad, out)?;
+        out.iter().all(|sum| sum.is_finite())
+    } else {
+        winograd::suits_weight_grad(layer) && winograd::weight_grad(cpu, layer, x, grad, out)?
+    };
+    if done { Ok(()) } else { patches::weight_grad(cpu, layer, x, grad, out) }
+}
+
+/// This is a convolution too, by the reversed filters with their inputs and outputs swapped, of the gradient spread out
+/// with zeros by the strides.
 fn input_grad<T: Real>(cpu: &Cpu, layer: &Layer, grad: &[T], weight: &[T], out: &mut [T]) -> Result<()> {
     let Layer { inputs, outputs, window: Window { rows, cols }, .. } = *layer;
+    let (window, spread) = (Window { rows: rows.reversed(), cols: cols.reversed() }, cols.stride);
+    let (reverse, taps) = (Layer { inputs: outputs, outputs: inputs, window, ..*layer }, window.taps());
+    let reversed = || {
+        let mut reversed = cpu.scratch(weight.len())?;
+        for (index, filter) in reversed.chunks_exact_mut(taps).enumerate() {
+            let (group, input, output) = (index / (inputs * outputs), index / outputs % inputs, index % outputs);
+            filter.copy_from_slice(&weight[((group * outputs + output) * inputs + input) * taps..][..taps]);
+            filter.reverse();
+        }
+        Result::<_>::Ok(reversed)
+    };
+    // The zeros that are spread in must not meet an infinity.
+    if rows.stride == spread && planes::suits(layer) && weight.iter().all(|weight| weight.is_finite()) {
+        return planes::forward(cpu, &reverse, spread, grad, &reversed()?, None, out);
+    }
     if (rows.stride, cols.stride) == (1, 1) {
-        let window = Window { rows: rows.reversed(), cols: cols.reversed() };
-        let (reverse, taps) = (Layer { inputs: outputs, outputs: inputs, window, ..*layer }, window.taps());
         if winograd::suits(&reverse) && winograd::forward(cpu, &reverse, grad, (weight, true), None, out)? {
             return Ok(());
         }
         // The copy of the filters must be repaid by many positions.
-        if planes::suits(&reverse) || (taps > 1 && inputs >= 16 && layer.batch * window.output_len() >= 1024) {
-            let mut reversed = cpu.scratch(weight.len())?;
-            for (index, filter) in reversed.chunks_exact_mut(taps).enumerate() {
-                let (group, input, output) = (index / (inputs * outputs), index / outputs % inputs, index % outputs);
-                filter.copy_from_slice(&weight[((group * outputs + output) * inputs + input) * taps..][..taps]);
-                filter.reverse();
-            }
-            let method = if planes::suits(&reverse) { planes::forward } else { patches::forward };
-            return method(cpu, &reverse, grad, &reversed, None, out);
+        if taps > 1 && inputs >= 16 && layer.batch * window.output_len() >= 1024 {
+            return patches::forward(cpu, &reverse, grad, &reversed()?, None, out);
         }
     }
     patches::input_grad(cpu, layer, grad, weight, out)

@@ -4,6 +4,7 @@
 //! is multiplied by it, which treats subnormal numbers as zero.
 
 mod complex;
+mod dots;
 pub(crate) mod lanes;
 pub(crate) mod matrix;
 pub(crate) mod pack;

@@ -3,17 +3,23 @@
 
 use std::ops::Range;
 
-use super::{Layer, window::add_to};
+use super::{
+    Layer,
+    window::{Window, add_part},
+};
 use crate::{
     matmul::{
         Bias, gemm,
         lanes::*,
         matrix::*,
         pack::pack,
-        product::{Operand, Product, Source},
+        product::{Operand, Product, Source, sum_copies},
     },
     prelude::*,
 };
+
+/// The positions whose patches are made together: enough for a wide product, and so few that they stay in the cache.
+const RUN: usize = 768;
 
 /// The patches of each group of each image. Columns past those of one image continue with the next.
 struct Patches<'a, T> {
@@ -30,9 +36,7 @@ impl<'a, T: Real> Patches<'a, T> {
         let mut staged = (!window.is_staged()).then(|| cpu.scratch(channels.saturating_mul(staged_len))).transpose()?;
         if let Some(staged) = &mut staged {
             cpu.for_rows(channels, 2 * staged_len, &mut staged[..], |channels, staged| {
-                for (channel, staged) in channels.zip(staged.chunks_exact_mut(staged_len)) {
-                    window.stage(cpu, &input[channel * len..][..len], staged);
-                }
+                window.stage(cpu, &input[channels.start * len..], staged);
                 Ok(())
             })?;
         }
@@ -87,8 +91,58 @@ fn swap_leading<T: Real>(cpu: &Cpu, from: &[T], [outer, inner, len]: [usize; 3],
     })
 }
 
+/// The output's gradient as `[channel][image][position]`, if that is `wanted`.
+fn by_channel<T: Real>(cpu: &Cpu, layer: &Layer, grad: &[T], wanted: bool) -> Result<Option<Scratch<T>>> {
+    let mut swapped = wanted.then(|| cpu.scratch(grad.len())).transpose()?;
+    if let Some(swapped) = &mut swapped {
+        swap_leading(cpu, grad, [layer.batch, layer.groups * layer.outputs, layer.window.output_len()], swapped)?;
+    }
+    Ok(swapped)
+}
+
+/// The most images in a run, if the batch is cut evenly into runs of up to `positions` outputs a channel.
+fn images_at_once(layer: &Layer, positions: usize) -> usize {
+    layer.batch.div_ceil(layer.batch.div_ceil((positions / layer.window.output_len()).max(1)))
+}
+
+/// Calls `task` with each run of images, as a layer of its own, its first image and its `len` elements of
+/// `out`. Threads take whole runs if those come out even, and otherwise share each.
+fn each_run<T: Real>(
+    cpu: &Cpu,
+    layer: &Layer,
+    (out, len): (&mut [T], usize),
+    task: impl Fn(&Cpu, &Layer, usize, &mut [T]) -> Result<()> + Sync,
+) -> Result<()> {
+    let (images, total, threads) = (images_at_once(layer, RUN), out.len(), cpu.threads());
+    let (count, out) = (layer.batch.div_ceil(images), SharedSlice::new(out));
+    let run = |cpu: &Cpu, index: usize| {
+        let part = Layer { batch: images.min(layer.batch - index * images), ..*layer };
+        // SAFETY: each run is taken once.
+        task(cpu, &part, index * images, unsafe { out.part(index * len..total.min((index + 1) * len)) })
+    };
+    let (apart, alone) = (count - count % threads, cpu.clone().with_threads(1));
+    let filters = layer.groups * layer.outputs * layer.inputs * layer.window.taps();
+    let cost = (images * layer.window.output_len()).saturating_mul(filters / 16 + 1);
+    cpu.for_each(apart, cost, |mut indices| indices.try_for_each(|index| run(&alone, index)))?;
+    (apart..count).try_for_each(|index| run(cpu, index))
+}
+
 /// The weights times the patches.
 pub(super) fn forward<T: Real>(
+    cpu: &Cpu,
+    layer: &Layer,
+    x: &[T],
+    weight: &[T],
+    bias: Option<&[T]>,
+    out: &mut [T],
+) -> Result<()> {
+    let (input_len, output_len) = (x.len() / layer.batch, out.len() / layer.batch);
+    each_run(cpu, layer, (out, images_at_once(layer, RUN) * output_len), |cpu, layer, first, out| {
+        forward_run(cpu, layer, &x[first * input_len..], weight, bias, out)
+    })
+}
+
+fn forward_run<T: Real>(
     cpu: &Cpu,
     layer: &Layer,
     x: &[T],
@@ -120,14 +174,30 @@ pub(super) fn forward<T: Real>(
     multiply(batch, Operand::Made(&patches), out)
 }
 
-/// The patches times the output's gradient, summed over all images at once, is the transpose of the weights' gradient.
+/// The patches times the output's gradient is the transpose of the weights' gradient.
 pub(super) fn weight_grad<T: Real>(cpu: &Cpu, layer: &Layer, x: &[T], grad: &[T], out: &mut [T]) -> Result<()> {
+    let (input_len, output_len, shape) = (x.len() / layer.batch, grad.len() / layer.batch, [out.len()]);
+    let runs = layer.batch.div_ceil(images_at_once(layer, RUN));
+    if runs == 1 {
+        return weight_grad_run(cpu, layer, x, grad, out);
+    }
+    let mut copies = cpu.scratch(out.len().saturating_mul(runs))?;
+    each_run(cpu, layer, (&mut copies, out.len()), |cpu, layer, first, out| {
+        weight_grad_run(
+            cpu,
+            layer,
+            &x[first * input_len..],
+            &grad[first * output_len..][..layer.batch * output_len],
+            out,
+        )
+    })?;
+    sum_copies(cpu, &copies, Out::new(out, &shape)?.erase())
+}
+
+fn weight_grad_run<T: Real>(cpu: &Cpu, layer: &Layer, x: &[T], grad: &[T], out: &mut [T]) -> Result<()> {
     let Layer { batch, groups, inputs, outputs, window } = *layer;
     let (patches, taps, depth) = (Patches::new(cpu, layer, x)?, inputs * window.taps(), batch * window.output_len());
-    let mut by_channel = (batch > 1).then(|| cpu.scratch(grad.len())).transpose()?;
-    if let Some(by_channel) = &mut by_channel {
-        swap_leading(cpu, grad, [batch, groups * outputs, window.output_len()], by_channel)?;
-    }
+    let by_channel = by_channel(cpu, layer, grad, batch > 1)?;
     let grad = by_channel.as_deref().unwrap_or(grad);
     let grad = Matrices::strided(grad, [1, groups, depth, outputs], [0, outputs * depth, 1, depth])?;
     let (a, b, shape) = (Operand::Made(&patches), Operand::Stored(&grad), [out.len()]);
@@ -147,40 +217,79 @@ pub(super) fn input_grad<T: Real>(cpu: &Cpu, layer: &Layer, grad: &[T], weight: 
         let product = Product::<T> { batches: batch * groups, extents: [inputs, outputs, len], a, b, bias: None };
         return product.run(cpu, Out::new(out, &shape)?.erase());
     }
-    let blocks = inputs.div_ceil((192 / taps).min((batch * groups * inputs).div_ceil(4)).max(1));
-    let (most, band) = (inputs.div_ceil(blocks), (256 / width).clamp(1, window.rows.out));
-    let (offsets, staged_len, pitch) = (window.tap_offsets(cpu, most)?, window.staged_len(), window.pitch());
+    // Small images go side by side, so that they fill the lanes.
+    let (images, band) = (images_at_once(layer, 256), (256 / width).clamp(1, window.rows.out));
+    let (by_channel, runs_of_images) = (by_channel(cpu, layer, grad, images > 1)?, batch.div_ceil(images));
+    let (image_step, channel_step) =
+        if images > 1 { (positions, batch * positions) } else { (groups * outputs * positions, positions) };
+    let blocks = inputs.div_ceil((384 / taps).min((runs_of_images * groups * inputs).div_ceil(4)).max(1));
+    let (most, grad) = (inputs.div_ceil(blocks), by_channel.as_deref().unwrap_or(grad));
+    let (offsets, staged_len, pitch) =
+        (window.tap_offsets(cpu, most)?, most.saturating_mul(window.staged_len()), window.pitch());
     let (alone, out) = (cpu.clone().with_threads(1), SharedSlice::new(out));
-    let cost = (most * taps).saturating_mul(positions).saturating_mul(outputs / 16 + 2);
-    cpu.for_each(batch * groups * blocks, cost, |tasks| {
-        let mut staged = cpu.scratch::<T>(most * staged_len)?;
-        let mut spread = cpu.scratch::<T>((most * taps).saturating_mul(band * width))?;
+    let cost = (most * taps).saturating_mul(images * positions).saturating_mul(outputs / 16 + 2);
+    cpu.for_each(runs_of_images * groups * blocks, cost, |tasks| {
+        let mut staged = cpu.scratch::<T>(staged_len.saturating_mul(images))?;
+        let mut spread = cpu.scratch::<T>((most * taps).saturating_mul(images * band * width))?;
         for task in tasks {
-            let (group, channels) = (task / blocks, share(inputs, 1, blocks, task % blocks));
-            let weight = Matrix::of_rows(&weight[group % groups * outputs * inputs * taps..], outputs, inputs * taps, inputs * taps);
+            let (group, channels) = (task / blocks % groups, share(inputs, 1, blocks, task % blocks));
+            let images = share(batch, 1, runs_of_images, task / blocks / groups);
+            let weight =
+                Matrix::of_rows(&weight[group * outputs * inputs * taps..], outputs, inputs * taps, inputs * taps);
             let weight = weight.transposed().rows(channels.start * taps..channels.end * taps);
+            let grad = &grad[images.start * image_step + group * outputs * channel_step..];
             staged.fill(T::ZERO);
             for rows in pieces(0..window.rows.out, band) {
-                let shape = [channels.len() * taps, rows.len() * width];
-                let grad = Matrix::of_rows(&grad[group * outputs * positions + rows.start * width..], outputs, shape[1], positions);
-                let spread = &mut spread[..shape[0] * shape[1]];
+                let shape = [channels.len() * taps, images.len() * rows.len() * width];
+                let (grad, spread) = (
+                    Matrix::of_rows(&grad[rows.start * width..], outputs, shape[1], channel_step),
+                    &mut spread[..shape[0] * shape[1]],
+                );
                 gemm(&alone, weight, grad, None, Out::new(spread, &shape)?.erase())?;
-                // Neighbouring taps overlap, and a load stalls on a recent store that it partly covers, so a tap
-                // comes for all channels before the next.
-                vectorize!(cpu, simd => for tap in 0..taps {
-                    for tap in (0..channels.len()).map(|channel| channel * taps + tap) {
-                        for (i, row) in rows.clone().enumerate() {
-                            add_to(simd, &mut staged[offsets[tap] + row * pitch..], &spread[tap * shape[1] + i * width..][..width]);
-                        }
-                    }
-                });
+                for (image, staged) in staged.chunks_exact_mut(staged_len).take(images.len()).enumerate() {
+                    let (spread, staged) = (&spread[image * positions..], &mut staged[rows.start * pitch..]);
+                    add_patches(cpu, &window, (spread, shape[1]), rows.len(), &offsets[..shape[0]], staged);
+                }
             }
-            for (channel, staged) in channels.zip(staged.chunks_exact(staged_len)) {
-                let start = (group * inputs + channel) * len;
+            for (image, staged) in images.zip(staged.chunks_exact(staged_len)) {
+                let first = (image * groups + group) * inputs;
                 // SAFETY: each channel of each image belongs to one task.
-                window.unstage(cpu, staged, unsafe { out.part(start..start + len) });
+                window.unstage(cpu, staged, unsafe {
+                    out.part((first + channels.start) * len..(first + channels.end) * len)
+                });
             }
         }
         Ok(())
     })
+}
+
+/// Adds `rows` rows of outputs from each row of `patches`, which are `step` apart, to where its tap reads `staged`.
+fn add_patches<T: Real>(
+    cpu: &Cpu,
+    window: &Window,
+    (patches, step): (&[T], usize),
+    rows: usize,
+    offsets: &[usize],
+    staged: &mut [T],
+) {
+    let (taps, width, pitch) = (window.taps(), window.cols.out, window.pitch());
+    // Neighbouring taps, rows and columns overlap, and a load stalls on a recent store that it partly covers, so
+    // channels are the innermost loop where rows are short.
+    let (channels, channel_len) = (offsets.len() / taps, window.staged_len());
+    vectorize!(cpu, simd => for (tap, &offset) in offsets[..taps].iter().enumerate() {
+        for cols in pieces(0..width, lanes_of::<T, _>(simd)) {
+            let (from, to) = (&patches[tap * step + cols.start..], &mut staged[offset + cols.start..]);
+            let mut axes = [(channels, taps * step, channel_len), (rows, width, pitch)];
+            if pitch < lanes_of::<T, _>(simd) {
+                axes.reverse();
+            }
+            let [(outer, from_outer, to_outer), (inner, from_inner, to_inner)] = axes;
+            for i in 0..outer {
+                let to = MatrixMut::new(&mut to[i * to_outer..], inner, cols.len(), to_inner).into_rows();
+                for (from, to) in runs(&from[i * from_outer..], inner, cols.len(), from_inner).zip(to) {
+                    add_part(simd, to, get_part(simd, from));
+                }
+            }
+        }
+    });
 }

@@ -1,92 +1,141 @@
-//! Convolutions with too few channels in a group to fill a tile, depthwise ones above all: vectors run along the rows
-//! of one output channel.
+//! Convolutions with too few channels in a group to fill a tile, depthwise ones above all.
 
-use super::{Layer, window::Window};
+use super::{Layer, sweep::*};
 use crate::{
-    matmul::{lanes::*, matrix::pieces},
+    matmul::{lanes::*, matrix::*},
     prelude::*,
     simd::*,
 };
 
-/// The outputs of a band of rows, whose staged input then stays in the first-level cache.
-const BAND: usize = 4096;
-/// The rows that are summed at once.
-const ROWS: usize = 8;
-
 /// Whether this is the method for `layer`.
 pub(super) fn suits(layer: &Layer) -> bool {
-    layer.inputs * layer.outputs <= 4
+    layer.inputs * layer.outputs <= 4 && layer.window.cols.stride <= 2
 }
 
+/// Convolves an input that has `spread - 1` zeros between its elements along each axis; `spread` is 1 or 2.
 pub(super) fn forward<T: Real>(
     cpu: &Cpu,
     layer: &Layer,
+    spread: usize,
     x: &[T],
     weight: &[T],
     bias: Option<&[T]>,
     out: &mut [T],
 ) -> Result<()> {
     let Layer { batch, groups, inputs, outputs, window } = *layer;
-    let (height, width, len) = (window.rows.out, window.cols.out, window.input_len());
-    let band = (BAND / width).max(1).next_multiple_of(ROWS).min(height);
-    let part = |start| Window { rows: window.rows.part(start..start + band), ..window };
-    let (bands, first, out) = (height.div_ceil(band), part(0), SharedSlice::new(out));
-    let (offsets, staged_len) = (first.tap_offsets(cpu, inputs)?, first.staged_len());
-    let cost = (band * width * outputs + 64).saturating_mul(offsets.len() / 2 + 2);
-    cpu.for_each(batch * groups * bands, cost, |tasks| {
-        let mut staged = cpu.scratch::<T>(inputs * staged_len + MAX_LANES)?;
+    let (height, width, len) = (window.rows.out, window.cols.out, inputs * window.input_len());
+    let (sweep, filter_len) = (Sweep::new(cpu, layer, spread)?, inputs * window.taps());
+    let (band, bands, out) = (sweep.band, height.div_ceil(sweep.band), SharedSlice::new(out));
+    let cost = (band * width + 64).saturating_mul(filter_len / 4 + 1);
+    cpu.for_each(batch * groups * outputs * bands, cost, |tasks| {
+        let mut lines = sweep.line_buffer(cpu)?;
         for task in tasks {
-            // The last band is moved up to be as tall as the rest, and skips the rows that it then repeats.
-            let (group, row) = (task / bands, task % bands * band);
-            let top = row.min(height - band);
-            let window = if top == 0 { first } else { part(top) };
-            for (channel, staged) in (group * inputs..).zip(staged[..inputs * staged_len].chunks_exact_mut(staged_len))
-            {
-                window.stage(cpu, &x[channel * len..][..len], staged);
-            }
-            for output in 0..outputs {
-                let (filter, start) = (group % groups * outputs + output, (group * outputs + output) * height);
-                // SAFETY: each row of each channel belongs to one task.
-                let out = unsafe { out.part((start + row) * width..(start + top + band) * width) };
-                let (weight, bias) = (&weight[filter * offsets.len()..], bias.map_or(T::ZERO, |bias| bias[filter]));
-                let staged = &staged[(row - top) * window.pitch()..];
-                vectorize!(cpu, simd => sweep(simd, staged, window.pitch(), &offsets, weight, bias, out, width));
-            }
+            let (channel, top) = (task / bands, task % bands * band);
+            let (filter, rows) = (channel % (groups * outputs), top..height.min(top + band));
+            // SAFETY: each row of each channel belongs to one task.
+            let out =
+                unsafe { out.part((channel * height + rows.start) * width..(channel * height + rows.end) * width) };
+            let (weight, bias) =
+                (&weight[filter * filter_len..][..filter_len], bias.map_or(T::ZERO, |bias| bias[filter]));
+            sweep.run(cpu, &x[channel / outputs * len..][..len], rows, &mut lines, &mut Filter { weight, bias, out });
         }
         Ok(())
     })
 }
 
-/// Fills the rows of `out`. `staged` must go on for a vector past what the taps read.
-#[inline(always)]
-fn sweep<T: Real, S: Simd>(
-    simd: S,
-    staged: &[T],
-    pitch: usize,
-    offsets: &[usize],
-    weight: &[T],
-    bias: T,
-    out: &mut [T],
-    width: usize,
-) {
-    let (lanes, height) = (lanes_of::<T, S>(simd), out.len() / width);
-    let staged = &staged[..offsets.iter().max().unwrap_or(&0) + (height - 1) * pitch + width - 1 + lanes];
-    for rows in pieces(0..height, ROWS) {
-        for cols in pieces(0..width, lanes) {
-            let (mut sums, first) = ([splat(simd, bias); ROWS], staged[rows.start * pitch + cols.start..].as_ptr());
-            for (&offset, &weight) in offsets.iter().zip(weight) {
-                for (row, sum) in sums.iter_mut().enumerate() {
-                    // SAFETY: `staged` was cut to reach a vector past the farthest tap of the last output.
-                    let value = unsafe { load(simd, first.add(offset).add(row.min(rows.len() - 1) * pitch)) };
-                    *sum = value.mul_add(splat(simd, weight), *sum);
+/// An infinity in `x` may also meet the zeros that fill up a block, and so turn other taps to NaN.
+pub(super) fn weight_grad<T: Real>(cpu: &Cpu, layer: &Layer, x: &[T], grad: &[T], out: &mut [T]) -> Result<()> {
+    let Layer { batch, groups, inputs, outputs, window } = *layer;
+    let (len, positions, filter_len) = (inputs * window.input_len(), window.output_len(), inputs * window.taps());
+    let (cost, width) = ((batch * positions).saturating_mul(filter_len / 4 + 1), window.cols.out);
+    let sweep = Sweep::new(cpu, layer, 1)?;
+    cpu.for_rows(groups * outputs, cost, out, |filters, out| {
+        let mut lines = sweep.line_buffer(cpu)?;
+        let mut sums = cpu.scratch::<T>(2 * filter_len * MAX_LANES)?;
+        let (totals, sums) = sums.split_at_mut(filter_len * MAX_LANES);
+        for (filter, out) in filters.zip(out.chunks_exact_mut(filter_len)) {
+            totals.fill(T::ZERO);
+            for image in 0..batch {
+                let input = &x[(image * groups + filter / outputs) * len..][..len];
+                let grad = &grad[(image * groups * outputs + filter) * positions..][..positions];
+                for rows in pieces(0..window.rows.out, sweep.band) {
+                    sums.fill(T::ZERO);
+                    let mut task = FilterGrad { grad: &grad[rows.start * width..], sums };
+                    sweep.run(cpu, input, rows, &mut lines, &mut task);
+                    totals.iter_mut().zip(&*sums).for_each(|(total, sum)| *total += *sum);
                 }
             }
-            for (row, &sum) in sums.iter().enumerate() {
-                if row < rows.len() {
-                    let start = (rows.start + row) * width + cols.start;
-                    set_part(simd, &mut out[start..start + cols.len()], sum);
-                }
+            out.iter_mut().zip(totals.chunks_exact(MAX_LANES)).for_each(|(out, lanes)| *out = lanes.iter().sum());
+        }
+        Ok(())
+    })
+}
+
+/// Sums over taps, for each row.
+struct Filter<'a, T> {
+    weight: &'a [T],
+    bias: T,
+    out: &'a mut [T],
+}
+
+impl<T: Real> Task<T> for Filter<'_, T> {
+    #[inline(always)]
+    fn start_block<S: Simd>(&self, simd: S, _: Place) -> [Vector<T, S>; ROWS] {
+        [splat(simd, self.bias); ROWS]
+    }
+
+    #[inline(always)]
+    fn start_tap<S: Simd>(&self, simd: S, tap: usize) -> Vector<T, S> {
+        splat(simd, self.weight[tap])
+    }
+
+    #[inline(always)]
+    fn meet<S: Simd>(input: Vector<T, S>, row: &mut Vector<T, S>, tap: &mut Vector<T, S>) {
+        *row = input.mul_add(*tap, *row);
+    }
+
+    #[inline(always)]
+    fn finish_block<S: Simd>(&mut self, simd: S, place: Place, block: [Vector<T, S>; ROWS]) {
+        let mut rows = MatrixMut::new(&mut self.out[place.start..], place.rows, place.cols, place.pitch).into_rows();
+        for sums in block {
+            if let Some(row) = rows.next() {
+                set_part(simd, row, sums);
             }
         }
+    }
+}
+
+/// Sums over rows, for each tap.
+struct FilterGrad<'a, T> {
+    grad: &'a [T],
+    sums: &'a mut [T],
+}
+
+impl<T: Real> Task<T> for FilterGrad<'_, T> {
+    #[inline(always)]
+    fn start_block<S: Simd>(&self, simd: S, place: Place) -> [Vector<T, S>; ROWS] {
+        let mut rows = runs(&self.grad[place.start..], place.rows, place.cols, place.pitch);
+        let mut block = [splat(simd, T::ZERO); ROWS];
+        for vector in &mut block {
+            if let Some(row) = rows.next() {
+                *vector = get_part(simd, row);
+            }
+        }
+        block
+    }
+
+    #[inline(always)]
+    fn start_tap<S: Simd>(&self, simd: S, tap: usize) -> Vector<T, S> {
+        get(simd, self.sums, tap * MAX_LANES)
+    }
+
+    #[inline(always)]
+    fn meet<S: Simd>(input: Vector<T, S>, row: &mut Vector<T, S>, tap: &mut Vector<T, S>) {
+        *tap = input.mul_add(*row, *tap);
+    }
+
+    #[inline(always)]
+    fn finish_tap<S: Simd>(&mut self, simd: S, tap: usize, sums: Vector<T, S>) {
+        set(simd, self.sums, tap * MAX_LANES, sums);
     }
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::{
-    matmul::{lanes::*, matrix::pieces},
+    matmul::{lanes::*, matrix::*},
     prelude::*,
     simd::*,
 };
@@ -45,16 +45,11 @@ impl Axis {
         Self { size, taps, stride, dilation, before, out, planes, hop, len }
     }
 
-    /// The window that takes the output's gradient to the input's by the reversed filter. The stride must be 1.
+    /// The window that takes the output's gradient to the input's by the reversed filter, once that gradient is
+    /// spread out with zeros by the stride.
     pub(super) fn reversed(&self) -> Self {
         let before = ((self.taps - 1) * self.dilation) as isize - self.before;
         Self::new(self.out, self.taps, 1, self.dilation, before, self.size)
-    }
-
-    /// The window of some outputs alone.
-    pub(super) fn part(&self, outputs: Range<usize>) -> Self {
-        let before = self.before - (outputs.start * self.stride) as isize;
-        Self::new(self.size, self.taps, self.stride, self.dilation, before, outputs.len())
     }
 
     fn is_staged(&self) -> bool {
@@ -135,78 +130,83 @@ impl Window {
         Ok(offsets)
     }
 
-    /// Calls `visit` for each plane, with its place in a staged channel and the parts of its axes that are inside.
+    /// Calls `visit` for each plane that is not all padding, with where it is read from and written to.
     #[inline(always)]
-    fn each_plane(&self, mut visit: impl FnMut(Range<usize>, [(Range<usize>, usize); 2])) {
-        let len = self.rows.len * self.cols.len;
+    fn each_plane(&self, mut visit: impl FnMut(Inside)) {
+        let (height, pitch, width) = (self.rows.len, self.cols.len, self.cols.size);
         for down in 0..self.rows.planes {
             for across in 0..self.cols.planes {
-                let start = (down * self.cols.planes + across) * len;
-                visit(start..start + len, [self.rows.inside(down), self.cols.inside(across)]);
+                let ((rows, first_row), (cols, first_col)) = (self.rows.inside(down), self.cols.inside(across));
+                if !rows.is_empty() && !cols.is_empty() {
+                    let staged = ((down * self.cols.planes + across) * height + rows.start) * pitch + cols.start;
+                    let (input, step) = (first_row * width + first_col, self.rows.stride.min(self.rows.size) * width);
+                    visit(Inside { staged, input, step, rows: rows.len(), cols: cols.len() });
+                }
             }
         }
     }
 
-    /// Stages one channel.
+    /// Stages consecutive channels.
     pub(super) fn stage<T: Real>(&self, cpu: &Cpu, input: &[T], staged: &mut [T]) {
-        let (pitch, stride, width) = (self.cols.len, self.cols.stride, self.cols.size);
-        vectorize!(cpu, simd => self.each_plane(
-            #[inline(always)]
-            |plane, [(rows, first_row), (cols, first_col)]| {
-                let (plane, lanes, zero) = (&mut staged[plane], lanes_of::<T, _>(simd), splat(simd, T::ZERO));
-                let mut written = 0;
-                for (i, row) in rows.enumerate().take_while(|_| !cols.is_empty()) {
-                    let (start, from) = (row * pitch + cols.start, (first_row + i * self.rows.stride) * width);
-                    pieces(written..start, lanes).for_each(#[inline(always)] |gap| set_part(simd, &mut plane[gap], zero));
-                    written = start + cols.len();
-                    let (from, to) = (&input[from + first_col..from + width], &mut plane[start..written]);
-                    match stride {
-                        1 => for part in pieces(0..to.len(), lanes) {
-                            set_part(simd, &mut to[part.clone()], get_part(simd, &from[part]));
-                        },
-                        2 => for part in pieces(0..to.len(), lanes) {
-                            let (low, high) = from[2 * part.start..].split_at(lanes.min(from.len() - 2 * part.start));
-                            set_part(simd, &mut to[part], get_part(simd, low).unzip_low(get_part(simd, high)));
-                        },
-                        _ => to.iter_mut().zip(from.iter().step_by(stride)).for_each(|(to, from)| *to = *from),
+        let (pitch, stride) = (self.cols.len, self.cols.stride);
+        vectorize!(cpu, simd => for (input, staged) in input.chunks_exact(self.input_len()).zip(staged.chunks_exact_mut(self.staged_len())) {
+            staged.fill(T::ZERO);
+            self.each_plane(
+                #[inline(always)]
+                |inside| for cols in pieces(0..inside.cols, lanes_of::<T, _>(simd)) {
+                    let (lanes, span) = (lanes_of::<T, _>(simd), (cols.len() - 1) * stride + 1);
+                    let from = runs(&input[inside.input + cols.start * stride..], inside.rows, span, inside.step);
+                    let to = MatrixMut::new(&mut staged[inside.staged + cols.start..], inside.rows, cols.len(), pitch);
+                    for (from, to) in from.zip(to.into_rows()) {
+                        match stride {
+                            1 => set_part(simd, to, get_part(simd, from)),
+                            2 => set_part(simd, to, get_part(simd, from).unzip_low(get_part(simd, &from[lanes.min(span)..]))),
+                            _ => to.iter_mut().enumerate().for_each(|(i, to)| *to = from[i * stride]),
+                        }
                     }
-                }
-                plane[written..].fill(T::ZERO);
-            }
-        ));
+                },
+            );
+        });
     }
 
     /// The adjoint of [`stage`](Self::stage): each element of `input` becomes the sum of its copies in `staged`.
     pub(super) fn unstage<T: Real>(&self, cpu: &Cpu, staged: &[T], input: &mut [T]) {
-        let (pitch, stride, width) = (self.cols.len, self.cols.stride, self.cols.size);
-        input.fill(T::ZERO);
-        vectorize!(cpu, simd => self.each_plane(
-            #[inline(always)]
-            |plane, [(rows, first_row), (cols, first_col)]| {
-                let (plane, lanes, zero) = (&staged[plane], lanes_of::<T, _>(simd), splat(simd, T::ZERO));
-                for (i, row) in rows.enumerate() {
-                    let start = (first_row + i * self.rows.stride) * width;
-                    let (from, to) = (&plane[row * pitch..][cols.clone()], &mut input[start + first_col..start + width]);
-                    match stride {
-                        1 => add_to(simd, to, from),
-                        2 => for part in pieces(0..to.len().min(2 * from.len()), lanes) {
-                            let spread = get_part(simd, &from[part.start / 2..]).zip_low(zero);
-                            let sum = spread + get_part(simd, &to[part.clone()]);
-                            set_part(simd, &mut to[part], sum);
-                        },
-                        _ => to.iter_mut().step_by(stride).zip(from).for_each(|(to, from)| *to += *from),
+        let (pitch, stride) = (self.cols.len, self.cols.stride);
+        vectorize!(cpu, simd => for (input, staged) in input.chunks_exact_mut(self.input_len()).zip(staged.chunks_exact(self.staged_len())) {
+            input.fill(T::ZERO);
+            self.each_plane(
+                #[inline(always)]
+                |inside| for cols in pieces(0..inside.cols, lanes_of::<T, _>(simd) / if stride == 2 { 2 } else { 1 }) {
+                    let span = (cols.len() - 1) * stride + 1;
+                    let from = runs(&staged[inside.staged + cols.start..], inside.rows, cols.len(), pitch);
+                    let to = MatrixMut::new(&mut input[inside.input + cols.start * stride..], inside.rows, span, inside.step);
+                    for (from, to) in from.zip(to.into_rows()) {
+                        match stride {
+                            1 => add_part(simd, to, get_part(simd, from)),
+                            2 => add_part(simd, to, get_part(simd, from).zip_low(splat(simd, T::ZERO))),
+                            _ => from.iter().enumerate().for_each(|(i, from)| to[i * stride] += *from),
+                        }
                     }
-                }
-            }
-        ));
+                },
+            );
+        });
     }
 }
 
-/// Adds `from` to the front of `to`.
+/// The part of a plane that is not padding.
+struct Inside {
+    /// Where it starts in a staged channel and in one of the input.
+    staged: usize,
+    input: usize,
+    /// From row to row of it in the input.
+    step: usize,
+    rows: usize,
+    cols: usize,
+}
+
+/// Adds the first lanes of `values` to `to`, which is no longer than a vector.
 #[inline(always)]
-pub(super) fn add_to<T: Real, S: Simd>(simd: S, to: &mut [T], from: &[T]) {
-    for part in pieces(0..from.len(), lanes_of::<T, S>(simd)) {
-        let sum = get_part(simd, &from[part.clone()]) + get_part(simd, &to[part.clone()]);
-        set_part(simd, &mut to[part], sum);
-    }
+pub(super) fn add_part<T: Real, S: Simd>(simd: S, to: &mut [T], values: Vector<T, S>) {
+    let sums = values + get_part(simd, to);
+    set_part(simd, to, sums);
 }

@@ -3,11 +3,16 @@
 //! Filters and 6x6 input tiles are evaluated at six points along each axis, multiplied point by point and summed over
 //! channels (36 matrix products), and interpolated. Vectors run along channels, so any size of image fills them.
 
+mod points;
+mod weight_grad;
+
 use std::{
     ops::Range,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use self::points::*;
+pub(super) use self::weight_grad::{suits_weight_grad, weight_grad};
 use super::{Layer, window::Axis};
 use crate::{
     matmul::{
@@ -20,15 +25,13 @@ use crate::{
     simd::*,
 };
 
-/// The points are 0, `±A`, `±B` and infinity. These are exact in binary, and amplify rounding errors about 8 times,
-/// several times less than the usual 1 and 2.
-const A: f64 = 0.625;
-const B: f64 = 1.5;
 const POINTS: usize = 36;
 /// The input channels that are summed in registers.
 const CHUNK: usize = 64;
+/// The tiles that are transformed at a time.
+const TILES: usize = 64;
 /// Transformed filters up to this size are made once and shared. Larger ones would only be read back from memory, so
-/// each task makes a piece at a time, and takes more tiles to repay that.
+/// each task makes a piece at a time.
 const SHARED_BYTES: usize = 3 << 20;
 /// Keeps the 36 matrices of a buffer out of each other's cache sets.
 const GAP: usize = 16;
@@ -58,15 +61,13 @@ pub(super) fn forward<T: Real>(
     out: &mut [T],
 ) -> Result<bool> {
     let Layer { batch, groups, inputs, outputs, window } = *layer;
-    let width = panel_width::<T>(cpu).min(outputs.next_multiple_of(lanes::<T>(cpu)));
-    let (down, across) = (window.rows.out.div_ceil(4), window.cols.out.div_ceil(4));
-    let chunk = CHUNK.min(inputs.next_multiple_of(MAX_LANES));
+    let tiling @ Tiling { width, chunk, down, across, .. } = Tiling::new(cpu, layer, weight, reversed);
     let (panels, chunks, strips) = (outputs.div_ceil(width), inputs.div_ceil(chunk), batch * down);
-    let tiling = Tiling { cpu, layer, weight, reversed, width, chunk, down, across };
+
     let piece_len = POINTS * tiling.filter_step();
 
     let mut shared = None;
-    if strips * across > 96 && groups * panels * chunks * piece_len * size_of::<T>() <= SHARED_BYTES {
+    if strips * across > TILES && groups * panels * chunks * piece_len * size_of::<T>() <= SHARED_BYTES {
         let all = shared.insert(cpu.scratch::<T>(groups * panels * chunks * piece_len)?);
         cpu.for_rows(groups * panels * chunks, piece_len, &mut all[..], |indices, all| {
             for (index, piece) in indices.zip(all.chunks_exact_mut(piece_len)) {
@@ -78,7 +79,7 @@ pub(super) fn forward<T: Real>(
 
     // A block is some strips, which are rows of tiles. Blocks and panels are independent, so their cut may vary.
     let threads = cpu.threads();
-    let blocks = strips.div_ceil((if shared.is_some() { 30 } else { 72 } / across).max(1));
+    let blocks = strips.div_ceil((TILES / across).max(1));
     let few = !(groups * blocks).is_multiple_of(threads) && groups * blocks < 8 * threads;
     let panel_parts = if few { threads.min(panels) } else { 1 };
     let blocks = if few { blocks.next_multiple_of(threads / panel_parts).min(strips) } else { blocks };
@@ -90,13 +91,13 @@ pub(super) fn forward<T: Real>(
         let mut tiles = cpu.scratch::<T>(chunks * POINTS * tile_step)?;
         let mut sums = cpu.scratch::<T>(POINTS * sum_step)?;
         let mut own = cpu.scratch::<T>(if shared.is_some() { 0 } else { piece_len })?;
-        let mut pixels = cpu.scratch::<T>(((4 * most.min(down) + 2) * (4 * across + 2) + 1) * MAX_LANES)?;
+        let mut pixels = tiling.pixels(most)?;
         for task in tasks {
             let (group, block) = (task / panel_parts / blocks, share(strips, 1, blocks, task / panel_parts % blocks));
             let count = block.len() * across;
             for (image, strips, first) in tiling.images(&block) {
                 let x = &x[(image * groups + group) * inputs * window.input_len()..];
-                tiling.transform_inputs(x, strips, &mut pixels, &mut tiles[first * chunk..], tile_step);
+                tiling.transform_inputs(x, inputs, strips, &mut pixels, &mut tiles[first * chunk..], tile_step);
             }
             for panel in share(panels, 1, panel_parts, task % panel_parts) {
                 let channels = panel * width..outputs.min((panel + 1) * width);
@@ -140,6 +141,7 @@ pub(super) fn forward<T: Real>(
     Ok(finite.into_inner())
 }
 
+#[derive(Clone, Copy)]
 struct Tiling<'a, T> {
     cpu: &'a Cpu,
     layer: &'a Layer,
@@ -153,7 +155,19 @@ struct Tiling<'a, T> {
     across: usize,
 }
 
-impl<T: Real> Tiling<'_, T> {
+impl<'a, T: Real> Tiling<'a, T> {
+    fn new(cpu: &'a Cpu, layer: &'a Layer, weight: &'a [T], reversed: bool) -> Self {
+        let width = panel_width::<T>(cpu).min(layer.outputs.next_multiple_of(lanes::<T>(cpu)));
+        let chunk = CHUNK.min(layer.inputs.next_multiple_of(MAX_LANES));
+        let (down, across) = (layer.window.rows.out.div_ceil(4), layer.window.cols.out.div_ceil(4));
+        Self { cpu, layer, weight, reversed, width, chunk, down, across }
+    }
+
+    /// A buffer for the pixels of one vector of channels in up to `strips` strips of an image, and one more pixel.
+    fn pixels(&self, strips: usize) -> Result<Scratch<T>> {
+        self.cpu.scratch(((4 * strips.min(self.down) + 2) * (4 * self.across + 2) + 1) * MAX_LANES)
+    }
+
     /// From point to point of a piece of transformed filters.
     fn filter_step(&self) -> usize {
         self.chunk * self.width + GAP
@@ -205,9 +219,17 @@ impl<T: Real> Tiling<'_, T> {
         Ok(())
     }
 
-    /// Writes `[chunk][point][tile][input]` for some strips of the image `x`, with points `step` apart.
-    fn transform_inputs(&self, x: &[T], strips: Range<usize>, pixels: &mut [T], tiles: &mut [T], step: usize) {
-        let (cpu, lanes, Layer { inputs, window, .. }) = (self.cpu, lanes::<T>(self.cpu), *self.layer);
+    /// Writes `[chunk][point][tile][input]` for some strips of `inputs` channels of `x`, with points `step` apart.
+    fn transform_inputs(
+        &self,
+        x: &[T],
+        inputs: usize,
+        strips: Range<usize>,
+        pixels: &mut [T],
+        tiles: &mut [T],
+        step: usize,
+    ) {
+        let (cpu, lanes, Layer { window, .. }) = (self.cpu, lanes::<T>(self.cpu), *self.layer);
         let inside = |axis: Axis, start: usize, end: usize| {
             let clamp = |position: usize| (position as isize - axis.before).clamp(0, axis.size as isize) as usize;
             clamp(start)..clamp(end)
@@ -313,86 +335,4 @@ impl<'a, T: Real, S: Simd> Spaced<'a, T, S> {
         // SAFETY: the slice reaches a vector past the last point.
         unsafe { store(self.simd, self.data.as_mut_ptr().add(point * self.step), value) }
     }
-}
-
-/// Applies `transform` to the columns of the square that `read` gives and then to the rows, and hands on the result.
-#[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "counted loops over registers unroll most reliably")]
-fn both_axes<V: Copy, const N: usize, const M: usize>(
-    zero: V,
-    read: impl Fn(usize, usize) -> V,
-    transform: impl Fn([V; N]) -> [V; M],
-    mut write: impl FnMut(usize, usize, V),
-) {
-    let mut half = [[zero; N]; M];
-    for j in 0..N {
-        let mut column = [zero; N];
-        for i in 0..N {
-            column[i] = read(i, j);
-        }
-        let column = transform(column);
-        for i in 0..M {
-            half[i][j] = column[i];
-        }
-    }
-    for i in 0..M {
-        let row = transform(half[i]);
-        for j in 0..M {
-            write(i, j, row[j]);
-        }
-    }
-}
-
-/// `factor * x + y`
-#[inline(always)]
-fn scaled_add<T: Real, S: Simd>(simd: S, factor: f64, x: Vector<T, S>, y: Vector<T, S>) -> Vector<T, S> {
-    x.mul_add(splat(simd, T::of(factor)), y)
-}
-
-/// The filter's polynomial at each point, over the product of that point's distances to the others.
-#[inline(always)]
-fn evaluate_filter<T: Real, S: Simd>(simd: S, [g0, g1, g2]: [Vector<T, S>; 3]) -> [Vector<T, S>; 6] {
-    let pair = {
-        #[inline(always)]
-        |p: f64, q: f64| {
-            let scale = 1.0 / (2.0 * p * p * (p * p - q * q));
-            let even = scaled_add::<T, S>(simd, scale * p * p, g2, g0 * T::of(scale));
-            [scaled_add::<T, S>(simd, scale * p, g1, even), scaled_add::<T, S>(simd, -scale * p, g1, even)]
-        }
-    };
-    let ([a_plus, a_minus], [b_plus, b_minus]) = (pair(A, B), pair(B, A));
-    [g0 * T::of(1.0 / (A * A * B * B)), a_plus, a_minus, b_plus, b_minus, g2]
-}
-
-/// For each point, the inputs weighted by the coefficients of the polynomial that vanishes at all the others.
-#[inline(always)]
-fn evaluate_input<T: Real, S: Simd>(simd: S, d: [Vector<T, S>; 6]) -> [Vector<T, S>; 6] {
-    let end = {
-        #[inline(always)]
-        |i: usize| {
-            scaled_add::<T, S>(simd, A * A * B * B, d[i], scaled_add::<T, S>(simd, -A * A - B * B, d[i + 2], d[i + 4]))
-        }
-    };
-    let pair = {
-        #[inline(always)]
-        |p: f64, q: f64| {
-            let (even, odd) =
-                (scaled_add::<T, S>(simd, -q * q, d[2], d[4]), scaled_add::<T, S>(simd, -q * q, d[1], d[3]));
-            [scaled_add::<T, S>(simd, p, odd, even), scaled_add::<T, S>(simd, -p, odd, even)]
-        }
-    };
-    let ([a_plus, a_minus], [b_plus, b_minus]) = (pair(A, B), pair(B, A));
-    [end(0), a_plus, a_minus, b_plus, b_minus, end(1)]
-}
-
-/// Output `i` is the sum of the products, each times its point to the power `i`.
-#[inline(always)]
-fn interpolate<T: Real, S: Simd>(simd: S, m: [Vector<T, S>; 6]) -> [Vector<T, S>; 4] {
-    let (a_even, a_odd, b_even, b_odd) = (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]);
-    [
-        m[0] + a_even + b_even,
-        scaled_add::<T, S>(simd, A, a_odd, b_odd * T::of(B)),
-        scaled_add::<T, S>(simd, A * A, a_even, b_even * T::of(B * B)),
-        scaled_add::<T, S>(simd, A * A * A, a_odd, scaled_add::<T, S>(simd, B * B * B, b_odd, m[5])),
-    ]
 }

@@ -96,9 +96,56 @@ pub(crate) unsafe fn load_first<T: Real, S: Simd>(simd: S, from: *const T, count
             _ if count == Vector::<T, S>::LEN => load(simd, from),
             #[cfg(target_arch = "x86_64")]
             32 => transmute_copy(&_mm256_maskload_ps(from.cast(), words(count * size_of::<T>() / 4))),
-            _ => Vector::<T, S>::from_fn(simd, |i| if i < count { from.add(i).read_unaligned() } else { T::ZERO }),
+            _ => load_by_lane(simd, from, LaneSet::new(0..count)),
         }
     }
+}
+
+/// Some lanes of a vector, as a bit for each.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct LaneSet(u16);
+
+impl LaneSet {
+    /// `lanes` must end at [`MAX_LANES`] or before.
+    #[inline(always)]
+    pub(crate) fn new(lanes: std::ops::Range<usize>) -> Self {
+        Self((((1u32 << lanes.end) - 1) & !((1 << lanes.start) - 1)) as u16)
+    }
+}
+
+/// The given `lanes` of the vector at `from`, and zeros in the others.
+///
+/// # Safety
+/// Those lanes must be readable.
+#[inline(always)]
+pub(crate) unsafe fn load_some<T: Real, S: Simd>(simd: S, from: *const T, lanes: LaneSet) -> Vector<T, S> {
+    // SAFETY: lanes that are masked out are not read.
+    unsafe {
+        match (size_of::<Vector<T, S>>(), size_of::<T>()) {
+            #[cfg(target_arch = "x86_64")]
+            (64, 4) => transmute_copy(&_mm512_maskz_loadu_ps(lanes.0, from.cast())),
+            #[cfg(target_arch = "x86_64")]
+            (64, _) => transmute_copy(&_mm512_maskz_loadu_pd(lanes.0 as u8, from.cast())),
+            #[cfg(target_arch = "x86_64")]
+            (32, size) => {
+                let shifts =
+                    if size == 4 { [31, 30, 29, 28, 27, 26, 25, 24] } else { [31, 31, 30, 30, 29, 29, 28, 28] };
+                let mask = _mm256_sllv_epi32(_mm256_set1_epi32(lanes.0.into()), transmute_copy::<[i32; 8], _>(&shifts));
+                transmute_copy(&_mm256_maskload_ps(from.cast(), mask))
+            }
+            _ if u32::from(lanes.0) == (1 << Vector::<T, S>::LEN) - 1 => load(simd, from),
+            _ => load_by_lane(simd, from, lanes),
+        }
+    }
+}
+
+/// [`load_some`] where there are no masked loads. It is rare, and kept out of the unrolled loops.
+#[inline(never)]
+unsafe fn load_by_lane<T: Real, S: Simd>(simd: S, from: *const T, lanes: LaneSet) -> Vector<T, S> {
+    // SAFETY: the caller's promise carries over.
+    let read = |lane: usize| unsafe { from.wrapping_add(lane).read_unaligned() };
+    Vector::<T, S>::from_fn(simd, |lane| if lanes.0 >> lane & 1 == 1 { read(lane) } else { T::ZERO })
 }
 
 /// Writes the first `count` lanes.
@@ -120,19 +167,19 @@ pub(crate) unsafe fn store_first<T: Real, S: Simd>(simd: S, to: *mut T, count: u
     }
 }
 
-/// [`load_first`] of a stored type, in its arithmetic type.
+/// [`load_first`] of a stored type, in its arithmetic type, which `T` must be.
 ///
 /// # Safety
 /// As for `load_first`.
 #[inline(always)]
-pub(crate) unsafe fn load_widened<E: Float, S: Simd>(simd: S, from: *const E, count: usize) -> Vector<E::Wide, S> {
+pub(crate) unsafe fn load_widened<E: Element, T: Real, S: Simd>(simd: S, from: *const E, count: usize) -> Vector<T, S> {
     // SAFETY: only `count` elements are read, and a half type's vector is one of `f32`.
     unsafe {
         if const { !E::DTYPE.is_half() } {
-            return load_first(simd, from.cast::<E::Wide>(), count);
+            return load_first(simd, from.cast::<T>(), count);
         }
         let brain = E::DTYPE == DType::BFloat16;
-        match size_of::<Vector<E::Wide, S>>() {
+        match size_of::<Vector<T, S>>() {
             #[cfg(target_arch = "x86_64")]
             64 => match _mm256_maskz_loadu_epi16(bits(count), from.cast()) {
                 halves if brain => transmute_copy(&_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves))),
@@ -144,7 +191,7 @@ pub(crate) unsafe fn load_widened<E: Float, S: Simd>(simd: S, from: *const E, co
                 halves => transmute_copy(&_mm256_cvtph_ps(halves)),
             },
             _ => {
-                let mut wide = splat(simd, E::Wide::ZERO);
+                let mut wide = splat(simd, T::ZERO);
                 for (i, lane) in wide.as_mut_slice().iter_mut().enumerate().take(count) {
                     *lane = if brain { bf16_to_f32(*from.add(i).cast()).cast() } else { (*from.add(i)).cast() };
                 }

@@ -269,6 +269,14 @@ pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = R
     )
 }
 
+/// `count` runs of `len` elements that start `pitch` apart in `data`.
+#[inline(always)]
+pub(crate) fn runs<T>(data: &[T], count: usize, len: usize, pitch: usize) -> impl Iterator<Item = &[T]> {
+    assert_fits(data.len(), count, len.max(1), pitch);
+    // SAFETY: every run was just checked to be in bounds.
+    (0..count).map(move |run| unsafe { data.get_unchecked(run * pitch..run * pitch + len) })
+}
+
 /// Piece `index` of `0..len`, cut at multiples of `unit` into `parts` that are as even as can be.
 #[inline]
 pub(crate) fn share(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {

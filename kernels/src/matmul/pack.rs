@@ -1,7 +1,14 @@
 //! Copies a strided block of any float dtype into dense rows of its arithmetic type.
 
-use super::{lanes::*, matrix::*};
+use super::{
+    lanes::*,
+    matrix::*,
+    tile::{panel_width, tile_vectors},
+};
 use crate::{prelude::*, simd::*};
+
+/// How many rows ahead a copy fetches, since the hardware follows neither long strides nor short runs.
+const AHEAD: isize = 8;
 
 /// Copies `from` into `to`, which has as many rows. Columns that `to` has beyond those of `from` get zeros, up to the
 /// end of a vector.
@@ -25,6 +32,44 @@ pub(crate) fn pack<T: Real>(cpu: &Cpu, from: Matrix, to: MatrixMut<T>) {
 pub(crate) fn repacked<'a, T: Real>(cpu: &Cpu, from: Matrix, buffer: &'a mut [T], pitch: usize) -> Matrix<'a> {
     pack(cpu, from, MatrixMut::new(buffer, from.rows, pitch, pitch));
     Matrix::of_rows(buffer, from.rows, from.cols, pitch)
+}
+
+/// Copies `from`, whose rows are dense and a whole number of panels wide, to panels that start `step` apart in `to`.
+pub(super) fn pack_panels<T: Real>(cpu: &Cpu, from: Matrix, to: &mut [T], step: usize) {
+    let width = panel_width::<T>(cpu);
+    let fits = from.cols >= width && (from.cols / width - 1) * step + from.rows * width <= to.len();
+    assert!(fits && from.dtype.wide() == T::DTYPE && from.has_dense_rows(), "the blocks differ");
+    let to = to.as_mut_ptr().cast::<u8>();
+    // SAFETY: the dtypes, the layout and the extents were just checked.
+    unsafe {
+        match from.dtype {
+            DType::Float16 => pack_panels_as::<f16>(cpu, from, to.cast(), step),
+            DType::BFloat16 => pack_panels_as::<bf16>(cpu, from, to.cast(), step),
+            DType::Float32 => pack_panels_as::<f32>(cpu, from, to.cast(), step),
+            _ => pack_panels_as::<f64>(cpu, from, to.cast(), step),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn pack_panels_as<E: Float>(cpu: &Cpu, from: Matrix, to: *mut E::Wide, step: usize) {
+    let ahead = from.row_step.wrapping_mul(AHEAD);
+    vectorize!(cpu, simd => {
+        let lanes = lanes_of::<E::Wide, _>(simd);
+        let (width, from, to, step, ahead) = (lanes * tile_vectors(lanes * size_of::<E::Wide>()), from, to, step, ahead);
+        for row in 0..from.rows {
+            for panel in 0..from.cols / width {
+                for col in (0..width / lanes).map(|vector| vector * lanes) {
+                    // SAFETY: the caller checked the extents.
+                    unsafe {
+                        let source = from.address(row, 0).cast::<E>().add(panel * width + col);
+                        prefetch(source.wrapping_byte_offset(ahead));
+                        store(simd, to.add(panel * step + row * width + col), load_widened::<E, E::Wide, _>(simd, source, lanes));
+                    }
+                }
+            }
+        }
+    });
 }
 
 /// # Safety
@@ -62,12 +107,13 @@ unsafe fn copy_rows<E: Float, S: Simd>(simd: S, from: Matrix, to: *mut E::Wide, 
         unsafe {
             let (source, to) = (from.address(row, 0).cast::<E>(), to.add(row * pitch));
             for col in (0..whole / lanes).map(|vector| vector * lanes) {
+                prefetch(source.add(col).wrapping_byte_offset(from.row_step.wrapping_mul(AHEAD)));
                 // A masked store of all lanes keeps the loop from becoming a call to `memcpy`.
                 let count = if const { E::DTYPE.is_half() } { lanes } else { lanes.min(room - col) };
-                store_first(simd, to.add(col), count, load_widened(simd, source.add(col), lanes));
+                store_first(simd, to.add(col), count, load_widened::<E, E::Wide, S>(simd, source.add(col), lanes));
             }
             if whole < from.cols {
-                let rest = load_widened(simd, source.add(whole), from.cols - whole);
+                let rest = load_widened::<E, E::Wide, S>(simd, source.add(whole), from.cols - whole);
                 store_first(simd, to.add(whole), lanes.min(room - whole), rest);
             }
         }
@@ -83,7 +129,7 @@ unsafe fn transpose<E: Float, S: Simd>(simd: S, from: Matrix, to: *mut E::Wide, 
             for (i, vector) in square.iter_mut().enumerate().take(lanes) {
                 if i < cols.len() {
                     // SAFETY: this part of a dense column is within `from`.
-                    *vector = unsafe { load_widened(simd, source, rows.len()) };
+                    *vector = unsafe { load_widened::<E, E::Wide, S>(simd, source, rows.len()) };
                     source = source.wrapping_byte_offset(from.col_step);
                 }
             }

@@ -4,7 +4,7 @@
 //! depend on the operands alone. The thread count only decides which task an element falls to.
 
 use super::{
-    lanes::lanes,
+    lanes::{MAX_LANES, lanes},
     matrix::Matrix,
     pairs,
     product::Product,
@@ -14,12 +14,12 @@ use crate::prelude::*;
 
 /// The most terms that are summed in registers. Longer sums are blocked, which also bounds their rounding error.
 pub(super) const MAX_DEPTH: usize = 512;
-/// The size of a packed block of the right operand: half of a second-level cache.
-const RIGHT_BYTES: usize = 512 << 10;
+/// The size of a packed block of the right operand: a quarter of a second-level cache.
+const RIGHT_BYTES: usize = 256 << 10;
 /// A block up to this size stays in the first-level cache, whatever its strides.
 pub(super) const NEAR_BYTES: usize = 32 << 10;
 /// Up to this many rows, the right operand is used too little to repay packing it.
-const FEW_ROWS: usize = 24;
+const FEW_ROWS: usize = 36;
 
 /// How to run a product. Everything but `swapped` describes it after the swap.
 pub(super) struct Plan {
@@ -39,13 +39,15 @@ pub(super) struct Plan {
     pub row_parts: usize,
     pub depth_parts: usize,
     pub col_parts: usize,
+    /// Tasks get multiples of this many columns: whole panels, unless that would leave threads unequally busy.
+    pub col_unit: usize,
 }
 
 /// The work of a product in the units of [`Cpu::for_each`].
 #[inline]
 pub(super) fn work<T>(m: usize, k: usize, n: usize) -> usize {
-    let per_step = m.saturating_mul(n.max(8)) / 16 + (m + n) / 2;
-    per_step.saturating_mul(k).saturating_add(m * n / 2).saturating_mul(size_of::<T>() / 4)
+    let per_step = m.saturating_mul(n.max(4)).saturating_add(4 * (m + n));
+    (per_step.saturating_mul(k) / 16 + m * n / 2).saturating_mul(size_of::<T>() / 4)
 }
 
 /// Whether `short` dot products of length `k` for each row beat a tile that leaves most of its lanes idle.
@@ -68,15 +70,15 @@ impl Plan {
         }
         let dots = favours_dots(n, k, lanes) && a.is_none_or(|a| a.has_dense_rows()) && b.is_some();
         let brain = |operand: Option<Matrix>| operand.is_some_and(|matrix| matrix.dtype == DType::BFloat16);
-        let pairs = !dots && brain(a) && brain(b) && pairs::available(cpu);
+        let pairs = !dots && m > 2 && brain(a) && brain(b) && pairs::available(cpu);
 
         let a_in_place = a.is_some_and(|a| match (dots, pairs) {
-            (true, _) => a.dtype == T::DTYPE,
+            (true, _) => true,
             (_, true) => pairs::in_place(a).is_some(),
             _ => a.dtype == T::DTYPE && (a.col_step.unsigned_abs() <= 256 || m <= TILE_ROWS || n <= width),
         });
         let scattered =
-            |b: Matrix| b.row_step.unsigned_abs() > 256 && b.row_step.unsigned_abs().saturating_mul(k) > NEAR_BYTES;
+            |b: Matrix| b.row_step.unsigned_abs() > 256 && b.row_step.unsigned_abs().saturating_mul(k) > RIGHT_BYTES;
         let streamed = !dots && m <= FEW_ROWS && b.is_some_and(|b| b.has_dense_rows() && scattered(b));
         let b_in_place = b.is_some_and(|b| match dots {
             true => b.dtype == T::DTYPE && dense_columns(b),
@@ -90,36 +92,61 @@ impl Plan {
         let most = match (dots, streamed) {
             (true, _) => 4 * MAX_DEPTH,
             // A few rows at a time, each from end to end, is the order that hardware prefetches.
-            (_, true) => 16 * per_word,
+            (_, true) => {
+                if m <= 2 || !b_in_place {
+                    16 * per_word
+                } else {
+                    64
+                }
+            }
             _ => MAX_DEPTH * per_word,
         };
         let span = k.div_ceil(depth_parts);
         let depth = if span <= most { span } else { span.div_ceil(span.div_ceil(most)).next_multiple_of(16) };
         let cols = match streamed {
             true => (NEAR_BYTES / size / if b_in_place { m.min(8) } else { 16 }).next_multiple_of(width),
-            false => (RIGHT_BYTES / size / depth.div_ceil(per_word).max(64) / width).max(1) * width,
+            false => {
+                (RIGHT_BYTES * if a_in_place { 1 } else { 2 } / size / depth.div_ceil(per_word).max(64) / width).max(1)
+                    * width
+            }
         };
         let rows = match (dots, a_in_place) {
             (true, true) => 1024,
-            (true, false) => (NEAR_BYTES / 2 / size / depth).clamp(1, 64).next_multiple_of(4),
-            _ if depth * n.min(cols) * size <= NEAR_BYTES && n <= width => 32 * TILE_ROWS,
-            _ => 8 * TILE_ROWS,
+            (true, false) => MAX_LANES,
+            (false, true) => 32 * TILE_ROWS,
+            (false, false) => 8 * TILE_ROWS,
         };
 
         let (in_place, col_parts) = ([a_in_place, b_in_place], n.div_ceil(cols));
         let (rows, cols) = (rows.min(m), cols.min(n));
-        let mut plan = Self { swapped, dots, pairs, in_place, rows, depth, cols, row_parts: 1, depth_parts, col_parts };
+        let mut plan = Self {
+            swapped,
+            dots,
+            pairs,
+            in_place,
+            rows,
+            depth,
+            cols,
+            row_parts: 1,
+            depth_parts,
+            col_parts,
+            col_unit: width,
+        };
         let tasks = product.batches * depth_parts;
         if !cpu.is_small(work::<T>(m, k, n).saturating_mul(product.batches)) {
-            plan.share(cpu.threads(), tasks, m, n, width);
+            plan.share(cpu.threads(), tasks, m, n, lanes);
         }
         plan
     }
 
     /// Cuts each of `products` into enough tasks to keep `threads` equally busy.
-    fn share(&mut self, threads: usize, products: usize, m: usize, n: usize, width: usize) {
+    fn share(&mut self, threads: usize, products: usize, m: usize, n: usize, lanes: usize) {
         let tasks = products * self.col_parts;
-        if tasks >= 8 * threads || tasks.is_multiple_of(threads) {
+        if tasks >= 8 * threads || products.is_multiple_of(threads) {
+            return;
+        }
+        let width = std::mem::replace(&mut self.col_unit, lanes);
+        if tasks.is_multiple_of(threads) {
             return;
         }
         // Tasks that share columns each pack them, so rows are cut only where there are many, or few columns.

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use super::{
     Bias,
+    dots::dots,
     lanes::lanes,
     matrix::*,
-    pack::{pack, repacked},
+    pack::{pack, pack_panels, repacked},
     pairs::{self, pack_pairs},
     plan::{Plan, work},
-    tile::{Panels, Start, dots, multiply, panel_width},
+    tile::{Panels, Start, multiply, panel_width},
 };
 use crate::prelude::*;
 
@@ -133,7 +134,7 @@ impl<T: Real> Product<'_, T> {
                     if plan.depth_parts == 1 { (0, result) } else { div_rem(result, self.batches) };
                 let all_rows = share(m, row_unit, plan.row_parts, row_part);
                 let all_depth = share(k, 16, plan.depth_parts, depth_part);
-                let cols = share(n, runner.lanes, plan.col_parts, col_part);
+                let cols = share(n, plan.col_unit, plan.col_parts, col_part);
                 let (a, b) = if plan.swapped { (&self.b, &self.a) } else { (&self.a, &self.b) };
                 let (a, b) = (a.at(batch, plan.swapped), b.at(batch, plan.swapped));
                 for depth in pieces(all_depth.clone(), plan.depth) {
@@ -268,8 +269,8 @@ impl<'a, T: Real> Sink<'a, T> {
 #[derive(Clone, Copy)]
 enum Right<'a, T> {
     Panels(Panels<'a, T>),
-    /// Its transpose, for dot products.
-    Columns(Matrix<'a>),
+    /// Its transpose, for dot products, and whether each result is a single one.
+    Columns(Matrix<'a>, bool),
 }
 
 impl<T: Real> Right<'_, T> {
@@ -277,7 +278,7 @@ impl<T: Real> Right<'_, T> {
     fn multiply(self, cpu: &Cpu, a: Matrix, start: Start<T>, out: MatrixMut<T>) {
         match self {
             Self::Panels(b) => multiply(cpu, a, b, start, out),
-            Self::Columns(b) => dots(cpu, a, b, start, out),
+            Self::Columns(b, single) => dots(cpu, a, b, single, start, out),
         }
     }
 }
@@ -334,6 +335,9 @@ impl Runner<'_> {
         match (self.plan.in_place[0], self.plan.pairs) {
             (true, false) => a,
             (true, true) => pairs::in_place(a).expect("the plan found the layout fit, and blocks have an even depth"),
+            (false, false) if a.transposed().has_dense_rows() && !a.has_dense_rows() => {
+                repacked(self.cpu, a.transposed(), buffer, self.pitch(count)).transposed()
+            }
             (false, false) => repacked(self.cpu, a, buffer, pitch),
             (false, true) => {
                 let pitch = self.pitch(count);
@@ -351,12 +355,14 @@ impl Runner<'_> {
         cols: Range<usize>,
         buffer: &'b mut [T],
     ) -> Right<'b, T> {
-        let (cpu, plan) = (self.cpu, self.plan);
+        let (cpu, plan, single) = (self.cpu, self.plan, self.plan.rows * self.plan.cols == 1);
         if let Side::Stored(b) = b {
             let b = b.block(depth.clone(), cols.clone());
             match (plan.in_place[1], plan.dots) {
-                (true, true) => return Right::Columns(b.transposed()),
-                (false, true) => return Right::Columns(repacked(cpu, b.transposed(), buffer, self.pitch(depth.len()))),
+                (true, true) => return Right::Columns(b.transposed(), single),
+                (false, true) => {
+                    return Right::Columns(repacked(cpu, b.transposed(), buffer, self.pitch(depth.len())), single);
+                }
                 (true, false) => {
                     let panels = Panels::in_place(cpu, b);
                     return Right::Panels(panels.expect("the plan found the layout fit, and tasks get whole vectors"));
@@ -366,11 +372,20 @@ impl Runner<'_> {
         }
         let (words, pitch) =
             (self.words(depth.len()), self.width.min((cols.len() + self.lanes - 1) & !(self.lanes - 1)));
+        let mut done = 0;
+        if let Side::Stored(b) = b
+            && b.has_dense_rows()
+            && !plan.pairs
+            && cols.len() >= self.width
+        {
+            done = cols.len() / self.width;
+            pack_panels(cpu, b.block(depth.clone(), cols.start..cols.start + done * self.width), buffer, words * pitch);
+        }
         // Dense rows are read a few at a time from end to end, and dense columns likewise.
-        let by_rows = matches!(b, Side::Stored(b) if b.has_dense_rows()) && cols.len() > self.width;
+        let by_rows = matches!(b, Side::Stored(b) if b.has_dense_rows()) && plan.pairs && cols.len() > self.width;
         for rows in pieces(depth.clone(), if by_rows { 16 } else { depth.len() }) {
             let (first, count) = (self.words(rows.start - depth.start), self.words(rows.len()));
-            for (panel, cols) in pieces(cols.clone(), self.width).enumerate() {
+            for (panel, cols) in pieces(cols.clone(), self.width).enumerate().skip(done) {
                 let to = MatrixMut::new(&mut buffer[(panel * words + first) * pitch..], count, pitch, pitch);
                 match b {
                     Side::Stored(b) if plan.pairs => pack_pairs(cpu, b.block(rows.clone(), cols), to),

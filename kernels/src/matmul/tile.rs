@@ -1,7 +1,7 @@
-//! The inner loops of a product of blocks that fit in the cache.
+//! The inner loop of a product of blocks that fit in the cache.
 //!
 //! [`multiply`] holds a tile of the result in registers. It broadcasts elements of the left operand, so that may lie at
-//! any strides, and loads vectors along the rows of the right one. [`dots`] runs its vectors along the inner axis.
+//! any strides, and loads vectors along the rows of the right one.
 
 use std::{marker::PhantomData, ptr};
 
@@ -12,7 +12,7 @@ use crate::{prelude::*, simd::*};
 pub(crate) const TILE_ROWS: usize = 6;
 
 /// The vectors across a whole tile: as many as leave registers for the operands.
-const fn tile_vectors(vector_bytes: usize) -> usize {
+pub(super) const fn tile_vectors(vector_bytes: usize) -> usize {
     if vector_bytes == 64 || cfg!(target_arch = "aarch64") { 4 } else { 2 }
 }
 
@@ -263,76 +263,4 @@ unsafe fn multiply_add<T: Real, S: Simd, const PAIRS: bool>(
         return unsafe { cast(&super::pairs::dot_add(cast(&a), cast(&b), cast(&sum))) };
     }
     a.mul_add(b, sum)
-}
-
-/// `out = start + a * transpose(b)`, where both have dense rows and `b` has few.
-pub(crate) fn dots<T: Real>(cpu: &Cpu, a: Matrix, b: Matrix, start: Start<T>, mut out: MatrixMut<T>) {
-    let dense = [a, b].iter().all(|operand| operand.dtype == T::DTYPE && operand.has_dense_rows());
-    assert!(dense && [a.rows, a.cols, b.rows] == [out.rows, b.cols, out.cols], "the blocks differ");
-    vectorize!(cpu, simd => for rows in pieces(0..a.rows, 4) {
-        for cols in pieces(0..b.rows, 2) {
-            let (a, b) = (a.rows(rows.clone()), b.rows(cols.clone()));
-            // SAFETY: both hold dense rows of `T` of one length.
-            let sums = unsafe { if b.rows == 1 { four_dots::<T, _, 1>(simd, a, b) } else { four_dots::<T, _, 2>(simd, a, b) } };
-            for (col, sums) in cols.zip(sums) {
-                for (row, sum) in rows.clone().zip(sums) {
-                    let out = &mut out.row(row)[col];
-                    *out = match start {
-                        Start::Zero => sum,
-                        Start::Output => sum + *out,
-                        Start::Bias(Bias::Rows(bias)) => sum + bias[row],
-                        Start::Bias(Bias::Columns(bias)) => sum + bias[col],
-                    };
-                }
-            }
-        }
-    });
-}
-
-/// For each of the `N` rows of `b`, its dot products with the 1 to 4 rows of `a`.
-#[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "counted loops over registers unroll most reliably")]
-unsafe fn four_dots<T: Real, S: Simd, const N: usize>(simd: S, a: Matrix, b: Matrix) -> [[T; 4]; 2] {
-    let (lanes, zero) = (lanes_of::<T, S>(simd), splat(simd, T::ZERO));
-    let mut sums = [[zero; 4]; N];
-    let mut add = {
-        #[inline(always)]
-        |at: usize, count: usize| {
-            for r in 0..4 {
-                // SAFETY: the rows are clamped to those that exist, and `at + count` is within them.
-                unsafe {
-                    let left = load_first(simd, a.address(r.min(a.rows - 1), 0).cast::<T>().add(at), count);
-                    for n in 0..N {
-                        sums[n][r] =
-                            left.mul_add(load_first(simd, b.address(n, 0).cast::<T>().add(at), count), sums[n][r]);
-                    }
-                }
-            }
-        }
-    };
-    for vector in 0..a.cols / lanes {
-        add(vector * lanes, lanes);
-    }
-    if !a.cols.is_multiple_of(lanes) {
-        add(a.cols / lanes * lanes, a.cols % lanes);
-    }
-    let mut totals = [[T::ZERO; 4]; 2];
-    for n in 0..N {
-        // Halving steps that serve all four sums at once.
-        let fold = {
-            #[inline(always)]
-            |x: Vector<T, S>, y: Vector<T, S>| x.unzip_low(y) + x.unzip_high(y)
-        };
-        let (low, high) = (fold(sums[n][0], sums[n][1]), fold(sums[n][2], sums[n][3]));
-        if lanes == 2 {
-            totals[n] = [low[0], low[1], high[0], high[1]];
-        } else {
-            let mut all = fold(low, high);
-            for _ in 2..lanes.ilog2() {
-                all = fold(all, all);
-            }
-            totals[n].copy_from_slice(&all.as_slice()[..4]);
-        }
-    }
-    totals
 }
