@@ -270,7 +270,8 @@ fn input_grad<T: Real>(cpu: &Cpu, layer: &Layer, grad: &[T], weight: &[T], out: 
         Result::<_>::Ok(reversed)
     };
     // The zeros that are spread in must not meet an infinity.
-    if rows.stride == spread && planes::suits(layer) && weight.iter().all(|weight| weight.is_finite()) {
+    if rows.stride == spread && spread <= 2 && planes::suits(&reverse) && weight.iter().all(|weight| weight.is_finite())
+    {
         return planes::forward(cpu, &reverse, spread, grad, &reversed()?, None, out);
     }
     if (rows.stride, cols.stride) == (1, 1) {

@@ -9,7 +9,9 @@ use crate::{
 
 /// Whether this is the method for `layer`.
 pub(super) fn suits(layer: &Layer) -> bool {
-    layer.inputs * layer.outputs <= 4 && layer.window.cols.stride <= 2
+    let Layer { inputs, outputs, window, .. } = layer;
+    // A single tap leaves nothing to share among rows, and is a plain product.
+    (if window.taps() > 1 { *outputs } else { inputs * outputs }) <= 4 && window.cols.stride <= 2
 }
 
 /// Convolves an input that has `spread - 1` zeros between its elements along each axis; `spread` is 1 or 2.

@@ -9,9 +9,11 @@ use crate::{prelude::*, simd::*};
 pub(super) fn dots<T: Real>(cpu: &Cpu, a: Matrix, b: Matrix, single: bool, start: Start<T>, mut out: MatrixMut<T>) {
     let dense = a.has_dense_rows() && b.has_dense_rows() && [a.dtype.wide(), b.dtype] == [T::DTYPE; 2];
     assert!(dense && [a.rows, a.cols, b.rows] == [out.rows, b.cols, out.cols], "the blocks differ");
+    // Rows that are read for several pairs of columns must stay in the first-level cache.
+    let height = if b.rows > 2 && a.cols > 512 { 4 } else { MAX_LANES };
     vectorize!(cpu, simd => {
         let (a, b, mut sums) = (a, b, [[splat(simd, T::ZERO); MAX_LANES]; 2]);
-        for rows in pieces(0..a.rows, MAX_LANES) { for cols in pieces(0..b.rows, 2) {
+        for rows in pieces(0..a.rows, height) { for cols in pieces(0..b.rows, 2) {
             let (a, b) = (a.rows(rows.clone()), b.rows(cols.clone()));
             // SAFETY: both have dense rows of one length, and these dtypes.
             unsafe {
@@ -103,17 +105,18 @@ unsafe fn four_dots<E: Element, T: Real, S: Simd, const N: usize>(
     }
 }
 
-/// The partial sums of the dot product of two single rows, in four chains.
+/// The partial sums of the dot product of two single rows, in four chains that are far apart, so that more of memory is
+/// being fetched at once.
 #[inline(always)]
 unsafe fn one_dot<T: Real, S: Simd>(simd: S, a: Matrix, b: Matrix) -> Vector<T, S> {
     let (lanes, len, a, b) = (lanes_of::<T, S>(simd), a.cols, a.first.cast::<T>(), b.first.cast::<T>());
-    let mut sums = [splat(simd, T::ZERO); 4];
+    let (quarter, mut sums) = (len / (4 * lanes), [splat(simd, T::ZERO); 4]);
     // SAFETY: every read ends within the rows.
     unsafe {
-        for group in 0..len / (4 * lanes) {
+        for vector in 0..quarter {
             for (i, sum) in sums.iter_mut().enumerate() {
-                *sum = load(simd, a.add((4 * group + i) * lanes))
-                    .mul_add(load(simd, b.add((4 * group + i) * lanes)), *sum);
+                *sum = load(simd, a.add((i * quarter + vector) * lanes))
+                    .mul_add(load(simd, b.add((i * quarter + vector) * lanes)), *sum);
             }
         }
         for rest in pieces(len - len % (4 * lanes)..len, lanes) {

@@ -84,12 +84,14 @@ impl Plan {
             true => b.dtype == T::DTYPE && dense_columns(b),
             false => (streamed || !scattered(b)) && Panels::<T>::in_place(cpu, b).is_some(),
         });
+        let in_place = [a_in_place, b_in_place];
 
         // A small result of a long sum has no other axis for threads to share.
         let long = product.batches * m * n <= 4096 && !cpu.is_small(work::<T>(m, k, n));
         let depth_parts = if long { 1 << (k / MAX_DEPTH).clamp(1, 16).ilog2() } else { 1 };
         let per_word = if pairs { 2 } else { 1 };
         let most = match (dots, streamed) {
+            (true, _) if m * n == 1 && in_place == [true; 2] => 32 * MAX_DEPTH,
             (true, _) => 4 * MAX_DEPTH,
             // A few rows at a time, each from end to end, is the order that hardware prefetches.
             (_, true) => {
@@ -101,7 +103,7 @@ impl Plan {
             }
             _ => MAX_DEPTH * per_word,
         };
-        let span = k.div_ceil(depth_parts);
+        let span = if depth_parts == 1 { k } else { k.div_ceil(depth_parts).next_multiple_of(16) };
         let depth = if span <= most { span } else { span.div_ceil(span.div_ceil(most)).next_multiple_of(16) };
         let cols = match streamed {
             true => (NEAR_BYTES / size / if b_in_place { m.min(8) } else { 16 }).next_multiple_of(width),
@@ -117,7 +119,7 @@ impl Plan {
             (false, false) => 8 * TILE_ROWS,
         };
 
-        let (in_place, col_parts) = ([a_in_place, b_in_place], n.div_ceil(cols));
+        let col_parts = n.div_ceil(cols);
         let (rows, cols) = (rows.min(m), cols.min(n));
         let mut plan = Self {
             swapped,

@@ -87,6 +87,7 @@ fn matches_a_plain_loop<T: Element>(batches: [usize; 2], [m, k, n]: [usize; 3], 
 
 fn extents() -> impl Strategy<Value = [usize; 3]> {
     let extent = select(vec![0usize, 1, 1, 2, 3, 5, 8, 16, 17, 33, 64, 70, 131, 300, 1100, 4200]);
+    let extent = prop_oneof![3 => extent, 1 => 1usize..40, 1 => 500usize..3000];
     [extent.clone(), extent.clone(), extent]
         .prop_filter("quick", |[m, k, n]| m.max(&4) * k.max(&4) * n.max(&4) < 1_500_000)
 }
