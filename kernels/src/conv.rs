@@ -269,9 +269,9 @@ fn input_grad<T: Real>(cpu: &Cpu, layer: &Layer, grad: &[T], weight: &[T], out: 
         }
         Result::<_>::Ok(reversed)
     };
-    // The zeros that are spread in must not meet an infinity.
-    if rows.stride == spread && spread <= 2 && planes::suits(&reverse) && weight.iter().all(|weight| weight.is_finite())
-    {
+    // The zeros that are spread in are wasted work, and must not meet an infinity.
+    let spreads = rows.stride == spread && (spread == 1 || spread == 2 && inputs * outputs <= 4);
+    if spreads && planes::suits(&reverse) && weight.iter().all(|weight| weight.is_finite()) {
         return planes::forward(cpu, &reverse, spread, grad, &reversed()?, None, out);
     }
     if (rows.stride, cols.stride) == (1, 1) {

@@ -184,7 +184,8 @@ impl<'a> Factor<'a> {
     }
 }
 
-fn batched(cpu: &Cpu, batch: &[usize], x: &Factor, y: &Factor, out: AnyOut) -> Result<()> {
+/// The number of products, and the matrices of each side.
+fn fold<'a>(batch: &[usize], x: &Factor<'a>, y: &Factor<'a>) -> (usize, Matrices<'a>, Matrices<'a>) {
     // The rows are one more axis that `y` is broadcast along, and batch axes that merge with it fold into one product.
     let with = |strides: &Strides, last| strides.iter().copied().chain([last]).collect::<Strides>();
     let mut shape: Extents = batch.iter().copied().chain([x.shape[0]]).collect();
@@ -197,9 +198,8 @@ fn batched(cpu: &Cpu, batch: &[usize], x: &Factor, y: &Factor, out: AnyOut) -> R
         y_strides.push(0);
     }
     let (last, [k, n]) = (shape.len() - 1, y.shape);
-    ensure!(x.shape[1] == k, Shape, "the inner extents are {} and {k}; expected them equal", x.shape[1]);
-    let (batches, m) = (shape[..last].iter().product(), shape[last]);
-    shape.push(k);
+    let batches = shape[..last].iter().product();
+    shape.push(x.shape[1]);
     x_strides.push(x.strides[1]);
     // SAFETY: merging axes changes no offset that is reached.
     let a = unsafe { Matrices::from_raw(x.view.as_ptr(), x.dtype, &shape, &x_strides) };
@@ -207,7 +207,10 @@ fn batched(cpu: &Cpu, batch: &[usize], x: &Factor, y: &Factor, out: AnyOut) -> R
     y_strides.push(y.strides[1]);
     // SAFETY: as above.
     let b = unsafe { Matrices::from_raw(y.view.as_ptr(), y.dtype, &shape, &y_strides) };
+    (batches, a, b)
+}
 
+fn batched(cpu: &Cpu, batch: &[usize], x: &Factor, y: &Factor, out: AnyOut) -> Result<()> {
     fn run<T: Real>(
         cpu: &Cpu,
         batches: usize,
@@ -218,6 +221,9 @@ fn batched(cpu: &Cpu, batch: &[usize], x: &Factor, y: &Factor, out: AnyOut) -> R
     ) -> Result<()> {
         Product::<T> { batches, extents, a: Operand::Stored(a), b: Operand::Stored(b), bias: None }.run(cpu, out)
     }
+    let ((batches, a, b), [k, n]) = (fold(batch, x, y), y.shape);
+    let m = a.first.rows;
+    ensure!(x.shape[1] == k, Shape, "the inner extents are {} and {k}; expected them equal", x.shape[1]);
     match x.dtype.wide() {
         _ if batches == 1 => gemm(cpu, a.first, b.first, None, out),
         DType::Float32 => run::<f32>(cpu, batches, [m, k, n], &a, &b, out),

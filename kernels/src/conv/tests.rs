@@ -58,7 +58,7 @@ proptest! {
         channels in select(vec![[1usize, 1], [1, 1], [1, 3], [2, 2], [3, 7], [5, 1], [17, 9]]),
         size in [0usize..14, 1usize..40],
         taps in select(vec![[1usize, 1], [3, 3], [3, 3], [2, 5], [4, 1], [5, 2], [7, 7]]),
-        strides in select(vec![[1i64, 1], [1, 1], [2, 2], [2, 2], [1, 3], [3, 2]]),
+        strides in select(vec![[1i64, 1], [1, 1], [2, 2], [2, 2], [1, 3], [3, 2], [2, 4]]),
         paddings in select(vec![[0i64, 0], [1, 1], [0, 3], [4, 0]]),
         dilations in select(vec![[1i64, 1], [1, 1], [2, 2], [3, 1], [1, 6]]),
         special in select(vec![None, Some(f64::NAN), Some(f64::INFINITY)]),

@@ -2,10 +2,17 @@
 //!
 //! The larger operand is read where it lies, as rows of real numbers that alternate between the two parts.
 
+use std::ops::Range;
+
 use opsmith_core::layout;
 
-use super::{Factor, batch_shape, batched};
-use crate::{driver::copy::Packed, prelude::*};
+use super::{
+    Factor, batch_shape, batched, fold,
+    lanes::*,
+    matrix::*,
+    product::{Operand, Product, Source},
+};
+use crate::{driver::copy::Packed, prelude::*, simd::*};
 
 pub(super) fn matmul(cpu: &Cpu, x: AnyView, y: AnyView, out: AnyOut) -> Result<()> {
     match out.dtype() {
@@ -29,29 +36,14 @@ where
     let mut left = Factor::left(View::new(&x_rows, x.shape())?.erase(), batch)?.counted_in_parts();
     let mut right = Factor::right(View::new(&y_rows, y.shape())?.erase(), batch)?.counted_in_parts();
     let [k, n] = right.shape;
+    (right.shape[1], right.strides[1]) = (2 * n, 1);
 
-    if 2 * left.shape[0] >= k.min(n) {
-        // `(a + bi) * y` is `a * y + b * (i * y)`, so each row of `y` is followed by `i` times itself.
-        let mut doubled = cpu.scratch::<Complex<T>>(y_rows.len().saturating_mul(2))?;
-        cpu.for_rows(y_rows.len() / n, 4 * n, &mut doubled[..], |rows, doubled| {
-            for (from, to) in y_rows[rows.start * n..].chunks_exact(n).zip(doubled.chunks_exact_mut(2 * n)) {
-                let (same, turned) = to.split_at_mut(n);
-                for ((&z, same), turned) in from.iter().zip(same).zip(turned) {
-                    (*same, *turned) = (z, Complex::new(-z.im, z.re));
-                }
-            }
-            Ok(())
-        })?;
-        let doubled_shape = [doubled.len()];
+    if left.shape[0] >= 8 || 2 * left.shape[0] >= k.min(n) {
         (left.shape[1], left.strides[1]) = (2 * k, 1);
-        let right = Factor {
-            view: View::new(&doubled, &doubled_shape)?.erase(),
-            dtype: T::DTYPE,
-            batch_strides: right.batch_strides.iter().map(|stride| 2 * stride).collect(),
-            shape: [2 * k, 2 * n],
-            strides: [2 * n as isize, 1],
-        };
-        return batched(cpu, batch, &left, &right, Out::<T>::new(bytemuck::cast_slice_mut(out), &real_shape)?.erase());
+        let (batches, a, b) = fold(batch, &left, &right);
+        let (extents, a, b) = ([a.first.rows, 2 * k, 2 * n], Operand::Stored(&a), Operand::Made(&Doubled(b)));
+        let out = Out::<T>::new(bytemuck::cast_slice_mut(out), &real_shape)?;
+        return Product::<T> { batches, extents, a, b, bias: None }.run(cpu, out.erase());
     }
 
     // With few rows, their real and imaginary parts become rows of their own, and the results are joined.
@@ -62,7 +54,6 @@ where
     let (parts_shape, split_shape) = ([parts.len()], [2, real_shape[0]]);
     let view = View::new(&parts, &parts_shape)?.erase();
     let left = Factor { view, shape: [2 * left.shape[0], k], strides: [k as isize, 1], ..left };
-    (right.shape[1], right.strides[1]) = (2 * n, 1);
     let mut split = cpu.scratch::<Complex<T>>(layout::checked_count(&split_shape, T::DTYPE)? / 2)?;
     batched(cpu, batch, &left, &right, Out::<T>::new(bytemuck::cast_slice_mut(&mut split), &split_shape)?.erase())?;
     for (from, to) in split.chunks_exact(2 * n).zip(out.chunks_exact_mut(n)) {
@@ -71,6 +62,27 @@ where
         }
     }
     Ok(())
+}
+
+/// Each row of complex matrices, followed by `i` times itself, since `(a + bi) * y` is `a * y + b * (i * y)`.
+struct Doubled<'a>(Matrices<'a>);
+
+impl<T: Real> Source<T> for Doubled<'_> {
+    fn pack(&self, cpu: &Cpu, batch: usize, rows: Range<usize>, cols: Range<usize>, mut to: MatrixMut<T>) {
+        // Blocks are cut at whole vectors, so never within a number.
+        let from = self.0.at(batch).block(rows.start / 2..rows.end / 2, cols);
+        assert!(from.dtype == T::DTYPE && from.has_dense_rows(), "the parts of each number must be neighbours");
+        vectorize!(cpu, simd => for row in 0..from.rows {
+            // SAFETY: the row is dense, and holds `T`.
+            let values = unsafe { std::slice::from_raw_parts(from.address(row, 0).cast::<T>(), from.cols) };
+            for part in pieces(0..values.len(), lanes_of::<T, _>(simd)) {
+                let same = get_part(simd, &values[part.clone()]);
+                prefetch(from.address(row + 8, part.start));
+                set_part(simd, &mut to.row(2 * row)[part.clone()], same);
+                set_part(simd, &mut to.row(2 * row + 1)[part], (-same.unzip_high(same)).zip_low(same.unzip_low(same)));
+            }
+        });
+    }
 }
 
 impl Factor<'_> {

@@ -68,7 +68,7 @@ impl Plan {
         if swapped {
             (m, n, a, b) = (n, m, b.map(Matrix::transposed), a.map(Matrix::transposed));
         }
-        let dots = favours_dots(n, k, lanes) && a.is_none_or(|a| a.has_dense_rows()) && b.is_some();
+        let dots = favours_dots(n, k, lanes) && a.is_none_or(|a| a.has_dense_rows());
         let brain = |operand: Option<Matrix>| operand.is_some_and(|matrix| matrix.dtype == DType::BFloat16);
         let pairs = !dots && m > 2 && brain(a) && brain(b) && pairs::available(cpu);
 
@@ -95,7 +95,7 @@ impl Plan {
             (true, _) => 4 * MAX_DEPTH,
             // A few rows at a time, each from end to end, is the order that hardware prefetches.
             (_, true) => {
-                if m <= 2 || !b_in_place {
+                if m == 1 || !b_in_place {
                     16 * per_word
                 } else {
                     64

@@ -310,7 +310,7 @@ impl Runner<'_> {
     fn right_len(&self) -> usize {
         match *self.plan {
             Plan { in_place: [_, true], .. } => 0,
-            Plan { dots: true, cols, depth, .. } => cols * (depth.next_multiple_of(16) + 16),
+            Plan { dots: true, cols, depth, .. } => 2 * cols * (depth.next_multiple_of(16) + 16),
             Plan { cols, depth, .. } => self.words(depth) * cols.next_multiple_of(self.width),
         }
     }
@@ -369,6 +369,13 @@ impl Runner<'_> {
                 }
                 (false, false) => {}
             }
+        }
+        if let (Side::Made(source, batch), true) = (b, plan.dots) {
+            let (rows, count) = (depth.len(), cols.len());
+            let (upright, buffer) = buffer.split_at_mut(buffer.len() / 2);
+            source.pack(cpu, batch, depth, cols, MatrixMut::new(upright, rows, count, count));
+            let columns = Matrix::of_rows(upright, rows, count, count).transposed();
+            return Right::Columns(repacked(cpu, columns, buffer, self.pitch(rows)), single);
         }
         let (words, pitch) =
             (self.words(depth.len()), self.width.min((cols.len() + self.lanes - 1) & !(self.lanes - 1)));
