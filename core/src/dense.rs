@@ -14,7 +14,9 @@ use crate::{
 enum Owner {
     Buffer(#[expect(dead_code, reason = "held for its drop")] Buffer),
     /// A user's `Vec`.
-    Vec(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),
+    Vec(Box<dyn Any + Send + Sync>),
+    /// Another library's memory. That library may still read it, so it is never written.
+    Foreign(#[expect(dead_code, reason = "held for its drop")] Box<dyn Send + Sync>),
     /// The tensor that this one views, which is never a view itself.
     Base(Arc<Dense>),
 }
@@ -78,6 +80,26 @@ impl Dense {
             data.len(),
             Owner::Vec(Box::new(data)),
         ))
+    }
+
+    /// A 1-D tensor on another library's memory, which `owner` keeps alive. It is never written.
+    ///
+    /// # Safety
+    /// `first` must be aligned and not null, and point to `len` valid elements in one allocation, which nothing frees
+    /// or writes until `owner` is dropped.
+    pub unsafe fn from_foreign(dtype: DType, first: *const u8, len: usize, owner: Box<dyn Send + Sync>) -> Self {
+        Self::row_major(Meta::new(dtype, &[len][..]), first.cast_mut(), len, Owner::Foreign(owner))
+    }
+
+    /// Gives back the `Vec` of [`from_vec`](Self::from_vec), in the order of memory, if the tensor alone holds it and
+    /// has as many elements. Otherwise the tensor is returned.
+    pub fn into_vec<T: Element>(mut self: Arc<Self>) -> Result<Vec<T>, Arc<Self>> {
+        let len = self.len;
+        let data = match Arc::get_mut(&mut self).and_then(Self::sole_owner) {
+            Some((Owner::Vec(data), held)) if held == len => data.downcast_mut().map(std::mem::take),
+            _ => None,
+        };
+        data.ok_or(self)
     }
 
     /// Copies `data`.
@@ -178,14 +200,26 @@ impl Dense {
         }
     }
 
+    /// What owns the memory and how many elements that has, unless another tensor or library can reach it.
+    #[inline]
+    fn sole_owner(&mut self) -> Option<(&mut Owner, usize)> {
+        let (owner, len) = match &mut self.owner {
+            Owner::Base(base) => Arc::get_mut(base).map(|base| (&mut base.owner, base.len))?,
+            owner => (owner, self.len),
+        };
+        (!matches!(owner, Owner::Foreign(_))).then_some((owner, len))
+    }
+
+    /// Whether no other tensor or library can reach this tensor's memory.
+    pub fn is_unshared(&mut self) -> bool {
+        self.sole_owner().is_some()
+    }
+
     /// Whether the tensor can be a kernel's output: it is contiguous, and alone in holding all of its memory.
     #[inline]
     pub fn is_writable(&mut self) -> bool {
-        self.contiguous
-            && match &mut self.owner {
-                Owner::Base(base) => Arc::get_mut(base).is_some_and(|base| base.len == self.len),
-                Owner::Buffer(_) | Owner::Vec(_) => true,
-            }
+        let len = self.len;
+        self.contiguous && self.sole_owner().is_some_and(|(_, held)| held == len)
     }
 
     /// The tensor as a kernel's output, if it [is writable](Self::is_writable).
