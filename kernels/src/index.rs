@@ -1,12 +1,13 @@
 //! Kernels that read or write at indices, or where a mask is set. Every index is checked.
 
 mod gather;
+mod lanes;
 mod mask;
 mod scatter;
 
 use opsmith_core::Error;
 
-pub(crate) use self::scatter::{Lanes, Start};
+pub(crate) use self::lanes::{Lanes, Start};
 pub use self::{
     gather::{embedding, index_select, one_hot, take_along_axis, unpadded_embedding},
     mask::{masked_scatter, masked_select, nonzero},
@@ -38,7 +39,7 @@ impl Bounds {
     #[inline(always)]
     fn unchecked(self, index: i64) -> usize {
         let shift = if self.wraps { self.extent as i64 } else { 0 };
-        usize::try_from((index + (index >> 63 & shift)) as u64).unwrap_or(usize::MAX)
+        unsigned(index + (index >> 63 & shift))
     }
 
     #[inline(always)]
@@ -69,6 +70,12 @@ impl Bounds {
         })?;
         Ok(positions)
     }
+}
+
+/// A negative index becomes one that is out of every range.
+#[inline(always)]
+fn unsigned(index: i64) -> usize {
+    usize::try_from(index as u64).unwrap_or(usize::MAX)
 }
 
 /// The row that the attribute `padding_idx` gives among `rows`. A negative one counts from the end.

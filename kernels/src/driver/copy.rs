@@ -16,7 +16,7 @@ pub use self::block::Axis;
 use self::{block::Block, plan::Plan};
 pub(crate) use self::{
     block::match_size,
-    rows::{gather_rows, join_rows},
+    rows::{gather_rows, join_rows, pick_elements},
 };
 use super::{convert, fuse};
 

@@ -1,163 +1,240 @@
 //! Reads and writes the corners of points. Channels are interleaved in groups, so that a corner is one vector.
+//!
+//! Each lane is multiplied and added on its own, so how channels are grouped does not change a result.
 
 use super::corners::{BLOCK, Corners};
 use crate::{
-    driver::copy::{Axis, Packed, copy_axes, transpose},
+    driver::copy::{Packed, transpose},
+    interp::sweep::Vector,
     prelude::*,
+    simd::*,
 };
 
-/// The most channels in a group.
-pub(super) const WIDEST: usize = 16;
+/// The most lanes in a vector.
+const MAX_LANES: usize = 16;
 
-/// How channels are grouped: each group is the widest that there are enough channels left for.
-#[derive(Clone, Copy)]
-pub(super) struct Groups {
-    pub channels: usize,
-    pub widest: usize,
+/// The 128-bit vector of `T`.
+type Narrow<T, S> = <Vector<T, S> as SimdBase<S>>::Block;
+
+/// The numbers of lanes in the widest vector and in the narrow one.
+pub(super) fn lane_counts<T: Real>(cpu: &Cpu) -> [usize; 2] {
+    fn of<T: Real, S: Simd>(_: S) -> [usize; 2] {
+        [Vector::<T, S>::LEN, Narrow::<T, S>::LEN]
+    }
+    vectorize!(cpu, simd => of::<T, _>(simd))
 }
 
-impl Groups {
-    /// The width of the next group, when `left` channels are left.
-    pub fn width(self, left: usize) -> usize {
-        match left.min(self.widest) {
-            few @ ..4 => few,
-            many => 1 << many.ilog2(),
+/// The length of an interleaved plane, in vectors. It ends in zeros, which the corners outside the input read.
+pub(super) fn padded(pixels: usize) -> usize {
+    (pixels + 1).next_multiple_of(BLOCK)
+}
+
+/// The working memory of one thread.
+pub(super) struct Buffers<T>(Scratch<T>);
+
+impl<T: Real> Buffers<T> {
+    pub fn new(cpu: &Cpu) -> Result<Self> {
+        cpu.scratch(2 * MAX_LANES * BLOCK).map(Self)
+    }
+
+    /// A vector for each point, and a row of [`BLOCK`] for each lane.
+    fn parts(&mut self) -> (&mut [T], &mut [T]) {
+        self.0.split_at_mut(MAX_LANES * BLOCK)
+    }
+}
+
+/// Turns `len` elements, at most [`BLOCK`], of each of `count` rows into vectors of `lanes`. The other lanes are zeros.
+fn interleave<T: Real>(
+    cpu: &Cpu,
+    rows: (&[T], usize),
+    [count, len]: [usize; 2],
+    stage: &mut [T],
+    to: (&mut [T], usize),
+) {
+    let lanes = to.1;
+    if count == lanes {
+        return transpose(cpu, rows, to, [lanes, len]);
+    }
+    for (lane, row) in stage.chunks_exact_mut(BLOCK).take(lanes).enumerate() {
+        if lane < count {
+            row[..len].copy_from_slice(&rows.0[lane * rows.1..][..len])
+        } else {
+            row[..len].fill(T::ZERO)
+        }
+    }
+    transpose(cpu, (stage, BLOCK), to, [lanes, len]);
+}
+
+/// Turns vectors into `out`, which holds a plane of `pixels` for each of their first lanes.
+pub(super) fn separate<T: Real>(
+    cpu: &Cpu,
+    (vectors, lanes): (&[T], usize),
+    pixels: usize,
+    buffers: &mut Buffers<T>,
+    out: &mut [T],
+) {
+    let stage = buffers.parts().1;
+    for first in (0..pixels).step_by(BLOCK) {
+        let len = BLOCK.min(pixels - first);
+        transpose(cpu, (&vectors[first * lanes..], lanes), (stage, BLOCK), [len, lanes]);
+        for (plane, row) in out.chunks_exact_mut(pixels).zip(stage.chunks_exact(BLOCK)) {
+            plane[first..first + len].copy_from_slice(&row[..len]);
         }
     }
 }
 
-/// Evaluates an expression with `$L` as the width of a group. Narrow groups fit the vectors that every processor has.
-macro_rules! match_group {
-    ($cpu:expr, $width:expr, $L:ident => $body:expr) => {
-        match $width {
-            1 => match_group!(@with 1, $L => $body),
-            2 => match_group!(@with 2, $L => $body),
-            3 => match_group!(@with 3, $L => $body),
-            4 => match_group!(@with 4, $L => $body),
-            8 => vectorize!($cpu, match_group!(@with 8, $L => $body)),
-            _ => vectorize!($cpu, match_group!(@with WIDEST, $L => $body)),
-        }
-    };
-    (@with $width:expr, $L:ident => $body:expr) => {{
-        const $L: usize = $width;
-        $body
-    }};
-}
-
-/// An input, in which the planes of each group of channels have become one plane of vectors.
+/// An input, ready to be sampled.
 pub(super) struct Image<'a, T> {
-    elements: Packed<'a, T>,
-    groups: Groups,
+    planes: Packed<'a, T>,
+    channels: usize,
     pixels: usize,
+    /// The lanes of a group, or 1 if the planes are as they were.
+    lanes: usize,
 }
 
 impl<'a, T: Real> Image<'a, T> {
-    pub fn new(cpu: &Cpu, x: AnyView<'a>, groups: Groups) -> Result<Self> {
-        let ((batch, channels, pixels), planar) = (around_axis(x.shape(), 1), packed::<T>(cpu, x)?);
-        if groups.width(channels) == 1 {
-            return Ok(Self { elements: planar, groups, pixels });
+    pub fn new(cpu: &Cpu, x: AnyView<'a>, lanes: usize) -> Result<Self> {
+        let ((batch, channels, pixels), planes) = (around_axis(x.shape(), 1), packed::<T>(cpu, x)?);
+        if lanes == 1 {
+            return Ok(Self { planes, channels, pixels, lanes });
         }
-        let (mut elements, from) = (cpu.scratch::<T>(x.len())?, View::new(&planar, x.shape())?.erase());
-        let mut done = 0;
-        while done < channels {
-            let width = groups.width(channels - done);
-            let count = (channels - done) / width;
-            let axes = [
-                (batch, channels * pixels, channels * pixels),
-                (count, width * pixels, width * pixels),
-                (pixels, 1, width),
-                (width, pixels, 1),
-            ];
-            let mut axes =
-                axes.into_iter().map(|(extent, from, to)| Axis { extent, from: from as isize, to: to as isize });
-            copy_axes(
-                cpu,
-                from,
-                (done * pixels) as isize,
-                bytemuck::cast_slice_mut(&mut elements[done * pixels..]),
-                &mut axes,
-            )?;
-            done += count * width;
+        let (groups, blocks) = (channels.div_ceil(lanes), padded(pixels) / BLOCK);
+        let mut vectors = cpu.scratch::<T>((batch * groups).saturating_mul(padded(pixels) * lanes))?;
+        cpu.for_rows(batch * groups * blocks, 2 * BLOCK * lanes, &mut *vectors, |numbers, vectors| {
+            let mut buffers = Buffers::new(cpu)?;
+            for (number, to) in numbers.zip(vectors.chunks_exact_mut(BLOCK * lanes)) {
+                let (item, channel, first) =
+                    (number / blocks / groups, number / blocks % groups * lanes, number % blocks * BLOCK);
+                let (rows, len) = (&planes[(item * channels + channel) * pixels + first..], BLOCK.min(pixels - first));
+                interleave(cpu, (rows, pixels), [lanes.min(channels - channel), len], buffers.parts().1, (to, lanes));
+                to[len * lanes..].fill(T::ZERO);
+            }
+            Ok(())
+        })?;
+        Ok(Self { planes: Packed::Copied(vectors), channels, pixels, lanes })
+    }
+
+    /// Hands `sink` each channel of an item of the batch, and its weighted sum of corners at each point.
+    pub fn gather(
+        &self,
+        cpu: &Cpu,
+        item: usize,
+        corners: &Corners<T>,
+        buffers: &mut Buffers<T>,
+        sink: &mut dyn FnMut(usize, &[T]),
+    ) {
+        let (&Self { channels, pixels, lanes, .. }, len, (points, rows)) = (self, corners.len(), buffers.parts());
+        let (groups, plane_len) = (channels.div_ceil(lanes), if lanes == 1 { pixels } else { padded(pixels) * lanes });
+        for (group, plane) in self.planes[item * groups * plane_len..].chunks_exact(plane_len).take(groups).enumerate()
+        {
+            if lanes == 1 {
+                sum_elements(cpu, plane, corners, points, &mut rows[..len]);
+            } else {
+                vectorize!(cpu, simd => sum_vectors(simd, plane, lanes, corners, points));
+                transpose(cpu, (points, lanes), (rows, BLOCK), [len, lanes]);
+            }
+            let own = group * lanes..channels.min((group + 1) * lanes);
+            own.zip(rows.chunks_exact(BLOCK)).for_each(|(channel, row)| sink(channel, &row[..len]));
         }
-        Ok(Self { elements: Packed::Copied(elements), groups, pixels })
     }
 }
 
-/// The working memory of [`gather`] and [`scatter`].
-pub(super) fn buffer<T: Real>(cpu: &Cpu) -> Result<Scratch<T>> {
-    cpu.scratch(2 * WIDEST * BLOCK)
-}
-
-/// Hands `sink` each channel of an item of the batch, and its weighted sum of corners at each point.
-pub(super) fn gather<T: Real>(
-    cpu: &Cpu,
-    image: &Image<T>,
-    item: usize,
-    corners: &Corners<T>,
-    buffer: &mut [T],
-    sink: &mut dyn FnMut(usize, &[T]),
-) {
-    let (Image { groups, pixels, .. }, len) = (image, corners.len());
-    let ((points, rows), mut channel) = (buffer.split_at_mut(WIDEST * BLOCK), 0);
-    while channel < groups.channels {
-        let width = groups.width(groups.channels - channel);
-        let plane = &image.elements[(item * groups.channels + channel) * pixels..][..width * pixels];
-        let out = if width <= NARROW { &mut *rows } else { &mut *points };
-        match_group!(cpu, width, L => match corners.rows().0.len() {
-            1 => sum_corners::<T, L, 1>(plane.as_chunks().0, corners, out),
-            4 => sum_corners::<T, L, 4>(plane.as_chunks().0, corners, out),
-            _ => sum_corners::<T, L, 8>(plane.as_chunks().0, corners, out),
-        });
-        if width > NARROW {
-            transpose(cpu, (points, width), (rows, BLOCK), [len, width]);
+/// The samples of one channel. The elements are fetched first, so that the rest vectorises.
+fn sum_elements<T: Real>(cpu: &Cpu, plane: &[T], corners: &Corners<T>, values: &mut [T], sums: &mut [T]) {
+    let ((offsets, weights), Some(last)) = (corners.rows(), plane.len().checked_sub(1)) else { return };
+    for (values, offsets) in values.chunks_exact_mut(BLOCK).zip(offsets) {
+        let pairs = values.as_chunks_mut::<8>().0.iter_mut().zip(offsets.as_chunks::<8>().0);
+        for (values, offsets) in pairs.take(sums.len().div_ceil(8)) {
+            *values = offsets.map(|offset| plane[(offset as usize).min(last)]);
         }
-        rows.chunks(BLOCK).take(width).enumerate().for_each(|(i, row)| sink(channel + i, &row[..len]));
-        channel += width;
     }
+    sums.fill(T::of(-0.0));
+    vectorize!(cpu, {
+        for ((values, offsets), weights) in values.chunks_exact(BLOCK).zip(offsets).zip(weights) {
+            for (((sum, &value), &offset), &weight) in sums.iter_mut().zip(values).zip(offsets).zip(weights) {
+                *sum += weight * if offset <= last as u32 { value } else { T::ZERO };
+            }
+        }
+    });
 }
 
-/// The lanes of a group up to this wide move to and from their rows one by one, which costs less than a transpose.
-const NARROW: usize = 4;
-
-/// Writes a row of [`BLOCK`] for each channel of a narrow group, and otherwise a vector for each point.
+/// Writes a vector of `lanes` samples for each point.
 #[inline(always)]
-fn sum_corners<T: Real, const L: usize, const K: usize>(plane: &[[T; L]], corners: &Corners<T>, out: &mut [T]) {
-    let ((offsets, weights), zeros) = (corners.rows(), [T::ZERO; L]);
-    let (offsets, weights, out) = (&offsets[..K], &weights[..K], &mut out[..L * BLOCK]);
-    for point in 0..corners.len().min(BLOCK) {
-        let mut sums = [T::of(-0.0); L];
-        for (offsets, weights) in offsets.iter().zip(weights) {
-            let (pixel, weight) = (plane.get(offsets[point] as usize).unwrap_or(&zeros), weights[point]);
-            sums.iter_mut().zip(pixel).for_each(|(sum, &value)| *sum += weight * value);
+fn sum_vectors<T: Real, S: Simd>(simd: S, plane: &[T], lanes: usize, corners: &Corners<T>, out: &mut [T]) {
+    #[inline(always)]
+    fn sum<T: Real, S: Simd, V: SimdBase<S, Element = T>, const K: usize>(
+        simd: S,
+        plane: &[T],
+        corners: &Corners<T>,
+        out: &mut [T],
+    ) {
+        let (offsets, weights) = corners.rows();
+        let (offsets, weights) = (&offsets[..K], &weights[..K]);
+        assert!(corners.outside() as usize * V::LEN + V::LEN <= plane.len(), "a plane lacks its zeros");
+        for (point, out) in (0..corners.len().min(BLOCK)).zip(out.chunks_exact_mut(V::LEN)) {
+            let mut sum = V::splat(simd, T::of(-0.0));
+            for corner in 0..K {
+                let offset = offsets[corner][point] as usize;
+                // SAFETY: no offset is beyond `outside`, whose vector was checked above.
+                sum += V::from_slice(simd, unsafe { plane.get_unchecked(offset * V::LEN..(offset + 1) * V::LEN) })
+                    * weights[corner][point];
+            }
+            sum.store_slice(out);
         }
-        for (lane, sum) in sums.into_iter().enumerate() {
-            out[if L <= NARROW { lane * BLOCK + point } else { point * L + lane }] = sum;
-        }
+    }
+    match (lanes == Narrow::<T, S>::LEN, corners.rows().0.len()) {
+        (true, 1) => sum::<T, S, Narrow<T, S>, 1>(simd, plane, corners, out),
+        (true, 4) => sum::<T, S, Narrow<T, S>, 4>(simd, plane, corners, out),
+        (true, _) => sum::<T, S, Narrow<T, S>, 8>(simd, plane, corners, out),
+        (false, 1) => sum::<T, S, Vector<T, S>, 1>(simd, plane, corners, out),
+        (false, 4) => sum::<T, S, Vector<T, S>, 4>(simd, plane, corners, out),
+        (false, _) => sum::<T, S, Vector<T, S>, 8>(simd, plane, corners, out),
     }
 }
 
-/// Adds `width` rows of samples, given with their stride, to the corners of their points in an interleaved `plane`.
-pub(super) fn scatter<T: Real>(
+/// Adds `count` rows of samples, given with their stride, to the corners of their points in an interleaved plane.
+pub(super) fn scatter_vectors<T: Real>(
     cpu: &Cpu,
     rows: (&[T], usize),
-    width: usize,
+    count: usize,
     corners: &Corners<T>,
-    buffer: &mut [T],
-    plane: &mut [T],
+    buffers: &mut Buffers<T>,
+    (plane, lanes): (&mut [T], usize),
 ) {
-    let points = &mut buffer[..width * corners.len()];
-    transpose(cpu, rows, (points, width), [width, corners.len()]);
-    match_group!(cpu, width, L => add_to_corners::<T, L>(points.as_chunks().0, corners, plane.as_chunks_mut().0));
+    #[inline(always)]
+    fn add<T: Real, S: Simd, V: SimdBase<S, Element = T>>(
+        simd: S,
+        points: &[T],
+        corners: &Corners<T>,
+        plane: &mut [T],
+    ) {
+        let (offsets, weights) = corners.rows();
+        // Corner by corner, neighbouring points seldom wait for each other's stores.
+        for (offsets, weights) in offsets.iter().zip(weights) {
+            for ((&offset, &weight), sample) in offsets.iter().zip(weights).zip(points.chunks_exact(V::LEN)) {
+                let pixel = &mut plane[offset as usize * V::LEN..(offset as usize + 1) * V::LEN];
+                (V::from_slice(simd, pixel) + V::from_slice(simd, sample) * weight).store_slice(pixel);
+            }
+        }
+    }
+    #[inline(always)]
+    fn by_lanes<T: Real, S: Simd>(simd: S, points: &[T], corners: &Corners<T>, plane: &mut [T], lanes: usize) {
+        match lanes == Narrow::<T, S>::LEN {
+            true => add::<T, S, Narrow<T, S>>(simd, points, corners, plane),
+            false => add::<T, S, Vector<T, S>>(simd, points, corners, plane),
+        }
+    }
+    let (points, stage) = buffers.parts();
+    interleave(cpu, rows, [count, corners.len()], stage, (points, lanes));
+    vectorize!(cpu, simd => by_lanes(simd, &points[..corners.len() * lanes], corners, plane, lanes));
 }
 
-#[inline(always)]
-fn add_to_corners<T: Real, const L: usize>(points: &[[T; L]], corners: &Corners<T>, plane: &mut [[T; L]]) {
-    let ((offsets, weights), mut outside) = (corners.rows(), [T::ZERO; L]);
-    // Corner by corner, neighbouring points seldom wait for each other's stores.
+/// Adds the samples of one channel to the corners of their points.
+pub(super) fn scatter_elements<T: Real>(samples: &[T], corners: &Corners<T>, plane: &mut [T]) {
+    let ((offsets, weights), mut outside) = (corners.rows(), T::ZERO);
     for (offsets, weights) in offsets.iter().zip(weights) {
-        for ((&offset, &weight), &sample) in offsets.iter().zip(weights).zip(points) {
-            let pixel = plane.get_mut(offset as usize).unwrap_or(&mut outside);
-            *pixel = std::array::from_fn(|lane| pixel[lane] + weight * sample[lane]);
+        for ((&offset, &weight), &sample) in offsets.iter().zip(weights).zip(&samples[..corners.len()]) {
+            *plane.get_mut(offset as usize).unwrap_or(&mut outside) += weight * sample;
         }
     }
 }

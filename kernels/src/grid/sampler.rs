@@ -2,7 +2,7 @@
 
 use super::{
     Mode, PaddingMode,
-    channels::{self, Groups, Image, gather, scatter},
+    channels::{self, Buffers, Image, scatter_elements, scatter_vectors},
     corners::{BLOCK, Corners, Space},
 };
 use crate::{
@@ -41,10 +41,18 @@ impl<'a, T: Real> Sampler<'a, T> {
         Ok(Self { grid: packed(cpu, grid)?, space, orders, batch, channels, pixels, points })
     }
 
-    /// Groups of up to `widest` channels. Interleaving them pays only if enough of the pixels are visited.
-    fn groups(&self, widest: usize) -> Groups {
-        let pays = self.points >= 16 && self.points.saturating_mul(2 * self.space.corners()) >= self.pixels;
-        Groups { channels: self.channels, widest: if pays { widest } else { 1 } }
+    /// The lanes of the groups that `channels` go in. Interleaving pays only if enough of the pixels are visited.
+    fn lanes(&self, cpu: &Cpu, channels: usize) -> usize {
+        let pays =
+            channels > 1 && self.points >= 16 && self.points.saturating_mul(2 * self.space.corners()) >= self.pixels;
+        let [wide, narrow] = channels::lane_counts::<T>(cpu);
+        if !pays {
+            1
+        } else if channels > wide / 2 {
+            wide
+        } else {
+            narrow
+        }
     }
 
     /// The work of `points` in all channels.
@@ -62,13 +70,13 @@ impl<'a, T: Real> Sampler<'a, T> {
 
     /// Hands each piece of the output to `sink`, with its offset.
     pub fn sample(&self, cpu: &Cpu, x: AnyView, sink: &(dyn Fn(usize, &[T]) + Sync)) -> Result<()> {
-        let image = Image::new(cpu, x, self.groups(channels::WIDEST))?;
+        let image = Image::new(cpu, x, self.lanes(cpu, self.channels))?;
         cpu.for_each(self.batch * self.points.div_ceil(BLOCK), self.cost(BLOCK.min(self.points)), |blocks| {
-            let (mut corners, mut buffer) = (Corners::new(cpu, self.space)?, channels::buffer(cpu)?);
+            let (mut corners, mut buffers) = (Corners::new(cpu, self.space)?, Buffers::new(cpu)?);
             for block in blocks {
                 let (item, first) = self.locate(cpu, block, &mut corners);
                 corners.weigh(cpu, self.orders);
-                gather(cpu, &image, item, &corners, &mut buffer, &mut |channel, row| {
+                image.gather(cpu, item, &corners, &mut buffers, &mut |channel, row| {
                     sink((item * self.channels + channel) * self.points + first, row);
                 });
             }
@@ -78,16 +86,16 @@ impl<'a, T: Real> Sampler<'a, T> {
 
     /// For each point and coordinate, the sum over channels of `samples` times the next derivative.
     pub fn slopes(&self, cpu: &Cpu, x: AnyView, samples: &[T], out: &mut [T]) -> Result<()> {
-        let (image, rank) = (Image::new(cpu, x, self.groups(channels::WIDEST))?, self.space.rank);
+        let (image, rank) = (Image::new(cpu, x, self.lanes(cpu, self.channels))?, self.space.rank);
         let out = SharedSlice::new(out);
         cpu.for_each(self.batch * self.points.div_ceil(BLOCK), self.cost(rank * BLOCK.min(self.points)), |blocks| {
-            let (mut corners, mut buffer) = (Corners::new(cpu, self.space)?, channels::buffer(cpu)?);
+            let (mut corners, mut buffers) = (Corners::new(cpu, self.space)?, Buffers::new(cpu)?);
             for block in blocks {
                 let (item, first) = self.locate(cpu, block, &mut corners);
                 let mut sums = [[T::ZERO; BLOCK]; 3];
                 for (axis, sums) in sums[..rank].iter_mut().enumerate() {
                     corners.weigh(cpu, std::array::from_fn(|i| self.orders[i] + i64::from(i == axis)));
-                    gather(cpu, &image, item, &corners, &mut buffer, &mut |channel, row| {
+                    image.gather(cpu, item, &corners, &mut buffers, &mut |channel, row| {
                         let samples = &samples[(item * self.channels + channel) * self.points + first..];
                         add_products(cpu, sums, row, samples);
                     });
@@ -106,30 +114,34 @@ impl<'a, T: Real> Sampler<'a, T> {
         let blocks = self.points.div_ceil(BLOCK);
         let cost = self.cost(self.points) / self.channels + self.pixels;
         cpu.for_rows(self.batch * self.channels, cost, out, |planes, mut out| {
-            let (mut corners, mut buffer) = (Corners::new(cpu, self.space)?, channels::buffer(cpu)?);
-            let (groups, mut plane) = (self.groups(channels::WIDEST), planes.start);
-            let widest = groups.width(planes.len().min(self.channels));
-            let mut interleaved = cpu.scratch::<T>(if widest > 1 { widest * self.pixels } else { 0 })?;
+            let (mut corners, mut buffers) = (Corners::new(cpu, self.space)?, Buffers::new(cpu)?);
+            let (lanes, mut plane) = (self.lanes(cpu, planes.len().min(self.channels)), planes.start);
+            let mut vectors = cpu.scratch::<T>(if lanes > 1 { lanes * channels::padded(self.pixels) } else { 0 })?;
             while plane < planes.end {
                 let item = plane / self.channels;
                 let left = planes.end.min((item + 1) * self.channels) - plane;
-                // Channels that are not interleaved go together, to share the work of locating the points.
-                let width = groups.width(left);
-                let count = if width == 1 { left } else { width };
+                // Channels that are not interleaved go together too, to share the work of locating the points.
+                let count = if lanes == 1 { left } else { left.min(lanes) };
                 let own;
                 (own, out) = out.split_at_mut(count * self.pixels);
-                let sums = if width == 1 { &mut *own } else { &mut interleaved[..own.len()] };
-                sums.fill(T::ZERO);
+                if lanes == 1 {
+                    own.fill(T::ZERO)
+                } else {
+                    vectors.fill(T::ZERO)
+                }
                 for block in item * blocks..(item + 1) * blocks {
                     let (_, first) = self.locate(cpu, block, &mut corners);
                     corners.weigh(cpu, self.orders);
-                    for (i, sums) in sums.chunks_exact_mut(width * self.pixels).enumerate() {
-                        let rows = (&samples[(plane + i) * self.points + first..], self.points);
-                        scatter(cpu, rows, width, &corners, &mut buffer, sums);
+                    let rows = &samples[plane * self.points + first..];
+                    if lanes == 1 {
+                        let pairs = rows.chunks(self.points).zip(own.chunks_exact_mut(self.pixels));
+                        pairs.for_each(|(row, plane)| scatter_elements(row, &corners, plane));
+                    } else {
+                        scatter_vectors(cpu, (rows, self.points), count, &corners, &mut buffers, (&mut vectors, lanes));
                     }
                 }
-                if width > 1 {
-                    transpose(cpu, (&interleaved, width), (own, self.pixels), [self.pixels, width]);
+                if lanes > 1 {
+                    channels::separate(cpu, (&vectors, lanes), self.pixels, &mut buffers, own);
                 }
                 plane += count;
             }

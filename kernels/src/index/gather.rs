@@ -2,9 +2,9 @@
 
 use opsmith_core::layout::{Offsets, merge_axes, row_major};
 
-use super::{Bounds, padding_row};
+use super::{Bounds, Lanes, padding_row, unsigned};
 use crate::{
-    driver::copy::{self, bytes_mut, copy_axes, match_size},
+    driver::copy::{self, bytes_mut, copy_axes, match_size, pick_elements},
     prelude::*,
 };
 
@@ -83,10 +83,18 @@ fn take(cpu: &Cpu, x: AnyView, indices: AnyView, axis: i64, out: &mut [u8]) -> R
     }
     let axis = resolve_axis("axis", axis, x.rank())?;
     let bounds = Bounds::signed("indices", around_axis(x.shape(), axis).1);
+    let ((outer, count, inner), size) = (around_axis(indices.shape(), axis), x.dtype().size());
+    if let Some(x) = x.as_bytes().filter(|x| x.len() == outer * bounds.extent * inner * size) {
+        let lanes = Lanes { bounds, outer, count, inner, indices: &[], shared: false };
+        if lanes.pays_to_cut() {
+            let lanes = Lanes { indices: &packed(cpu, indices)?, ..lanes };
+            return match_size!(size, N => lanes.take::<[u8; N]>(cpu, x.as_chunks().0, out.as_chunks_mut().0));
+        }
+    }
     let (mut shape, mut strides) = (Extents::from_slice(indices.shape()), [x.strides()]);
     let along = strides[0].get_mut(axis).map_or(0, std::mem::take);
     merge_axes(&mut shape, &mut strides);
-    let ((memory, first), indices, size) = (copy::memory(x), packed::<i64>(cpu, indices)?, x.dtype().size());
+    let ((memory, first), indices) = (copy::memory(x), packed::<i64>(cpu, indices)?);
     let (last, [strides]) = (shape.len() - 1, &strides);
     let (width, across) = (shape[last], strides[last]);
     cpu.for_rows(indices.len(), 3, out, |range, out| {
@@ -127,7 +135,8 @@ impl Walk {
             ((own, indices), (targets, out), column) = (indices.split_at(len), out.split_at_mut(len), 0);
             if (along, across) == (1, 0) && bounds.extent > 0 {
                 let lane = &memory[start..][..bounds.extent];
-                for (target, &index) in targets.iter_mut().zip(own) {
+                let done = pick_elements(lane, own, unsigned, targets);
+                for (target, &index) in targets[done..].iter_mut().zip(&own[done..]) {
                     *target = lane[bounds.position(index)?];
                 }
                 continue;

@@ -1,12 +1,10 @@
 //! Kernels that write at indices. One thread writes each element, in the order of the indices.
 
-use std::ops::Range;
-
 use opsmith_core::layout::row_major;
 
-use super::{Bounds, padding_row};
+use super::{Bounds, Lanes, Start, padding_row};
 use crate::{
-    driver::copy::{self, bytes_mut, copy_axes, match_size},
+    driver::copy::{self, bytes_mut, copy_axes},
     prelude::*,
 };
 
@@ -17,37 +15,6 @@ pub enum Reduce {
     Assign,
     /// Adds it to the element.
     Add,
-}
-
-/// What an output holds before the values arrive. Each part is written just before its values, while it is cached.
-#[derive(Clone, Copy)]
-pub(crate) enum Start<'a> {
-    /// It holds its values already.
-    Ready,
-    Zeros,
-    CopyOf(&'a [u8]),
-}
-
-impl<'a> Start<'a> {
-    /// The start for an in-place input. One of an odd layout or another dtype is copied to `out` now.
-    fn new(cpu: &Cpu, source: Option<AnyView<'a>>, out: AnyOut) -> Result<Self> {
-        let Some(source) = source else { return Ok(Self::Ready) };
-        match (source.as_bytes(), copy::memory(source).0) {
-            (Some(bytes), _) if source.dtype() == out.dtype() => Ok(Self::CopyOf(bytes)),
-            (_, memory) if memory.len() <= 16 && memory.iter().all(|&byte| byte == 0) => Ok(Self::Zeros),
-            _ => copy(cpu, source, out).map(|()| Self::Ready),
-        }
-    }
-
-    /// Writes `part`, which is `offset` bytes into the output.
-    #[inline]
-    fn write(self, offset: usize, part: &mut [u8]) {
-        match self {
-            Self::Ready => {}
-            Self::Zeros => part.fill(0),
-            Self::CopyOf(bytes) => part.copy_from_slice(&bytes[offset..][..part.len()]),
-        }
-    }
 }
 
 /// Writes `values` to `x` at `indices` along `axis`, and at the same place along the other axes.
@@ -119,118 +86,6 @@ pub fn embedding_grad<T: Element<Wide: Number> + bytemuck::Pod>(
 
 /// From this many elements on, rows are added as vectors.
 const LONG_ROW: usize = 16;
-
-/// Values of shape `[outer, count, inner]` for an output of shape `[outer, extent, inner]`. None of the first three is 0.
-#[derive(Clone, Copy)]
-pub(crate) struct Lanes<'a> {
-    pub bounds: Bounds,
-    pub outer: usize,
-    pub count: usize,
-    pub inner: usize,
-    pub indices: &'a [i64],
-    /// Whether all lanes share `count` indices. Otherwise each value has its own.
-    pub shared: bool,
-}
-
-impl Lanes<'_> {
-    /// Replaces elements of `out` with `values`, of the same dtype.
-    pub fn assign(self, cpu: &Cpu, start: Start, values: &[u8], out: &mut [u8]) -> Result<()> {
-        match_size!(values.len() / (self.outer * self.count * self.inner), N => {
-            self.update::<[u8; N]>(cpu, start, values.as_chunks().0, out.as_chunks_mut().0, |_, value| value)
-        })
-    }
-
-    /// Adds `values`, with one rounding for half types.
-    fn add<T: Element<Wide: Number>>(self, cpu: &Cpu, InOut { source, out }: InOut<T>, values: View<T>) -> Result<()> {
-        let (source, values) = (source.map(View::erase), &packed(cpu, values)?);
-        if !T::DTYPE.is_half() {
-            return self.add_wide::<T::Wide>(cpu, source, values, out.erase().typed()?);
-        }
-        let (shape, out) = (out.shape(), out.erase());
-        let mut wide = cpu.scratch(out.len())?;
-        self.add_wide(cpu, source.or(Some(out.as_view())), values, Out::new(&mut wide, shape)?)?;
-        copy(cpu, View::new(&wide, shape)?.erase(), out)
-    }
-
-    fn add_wide<T: Number>(self, cpu: &Cpu, source: Option<AnyView>, values: &[T], mut out: Out<T>) -> Result<()> {
-        let start = Start::new(cpu, source, out.reborrow().erase())?;
-        self.update(cpu, start, values, &mut out, T::plus)
-    }
-
-    fn update<E: bytemuck::Pod + Send + Sync>(
-        self,
-        cpu: &Cpu,
-        start: Start,
-        values: &[E],
-        out: &mut [E],
-        combine: impl Fn(E, E) -> E + Sync,
-    ) -> Result<()> {
-        let Self { bounds, count, inner, .. } = self;
-        let (slab, out) = (bounds.extent * inner, SharedSlice::new(out));
-        let prepare = |part: Range<usize>| {
-            // SAFETY: `schedule` gives each part of the output to one task.
-            start.write(part.start * size_of::<E>(), bytemuck::cast_slice_mut(unsafe { out.part(part) }))
-        };
-        self.schedule(cpu, &prepare, &|slabs, columns| {
-            for number in slabs {
-                let values = &values[number * count * inner..][..count * inner];
-                let indices = if self.shared { self.indices } else { &self.indices[number * count * inner..] };
-                if inner == 1 {
-                    // SAFETY: this task has the slab.
-                    let lane = unsafe { out.part(number * slab..number * slab + bounds.extent) };
-                    for (&index, &value) in indices.iter().zip(values) {
-                        let target = &mut lane[bounds.position(index)?];
-                        *target = combine(*target, value);
-                    }
-                    continue;
-                }
-                for (row, values) in values.chunks_exact(inner).enumerate() {
-                    for (column, &value) in columns.clone().zip(&values[columns.clone()]) {
-                        let index = indices[if self.shared { row } else { row * inner + column }];
-                        let at = number * slab + bounds.position(index)? * inner + column;
-                        // SAFETY: this task has the column of the slab.
-                        let target = unsafe { &mut out.part(at..at + 1)[0] };
-                        *target = combine(*target, value);
-                    }
-                }
-            }
-            Ok(())
-        })
-    }
-
-    /// Has each part of the output prepared, and then has `task` update ranges of its slabs and their columns.
-    fn schedule(
-        self,
-        cpu: &Cpu,
-        prepare: &(dyn Fn(Range<usize>) + Sync),
-        task: &(dyn Fn(Range<usize>, Range<usize>) -> Result<()> + Sync),
-    ) -> Result<()> {
-        const BAND: usize = 4096;
-        const STRIP: usize = 64;
-        let Self { bounds, outer, count, inner, .. } = self;
-        let (slab, strips) = (bounds.extent * inner, inner.div_ceil(STRIP));
-        if slab <= BAND || (strips == 1 && outer > 1) {
-            let band = (BAND / slab.max(1)).max(1);
-            return cpu.for_each(outer, slab + 4 * count * inner, |slabs| {
-                slabs.clone().step_by(band).try_for_each(|first| {
-                    let slabs = first..slabs.end.min(first + band);
-                    prepare(slabs.start * slab..slabs.end * slab);
-                    task(slabs, 0..inner)
-                })
-            });
-        }
-        cpu.for_each(outer * slab, 1, |part| {
-            prepare(part);
-            Ok(())
-        })?;
-        cpu.for_each(outer * strips, 4 * count * inner.min(STRIP), |mut units| {
-            units.try_for_each(|unit| {
-                let (number, column) = (unit / strips, unit % strips * STRIP);
-                task(number..number + 1, column..inner.min(column + STRIP))
-            })
-        })
-    }
-}
 
 /// Each position but `skipped` with its number, ordered by position and then by number.
 fn sorted(cpu: &Cpu, positions: &[usize], extent: usize, skipped: Option<usize>) -> Result<Scratch<[usize; 2]>> {

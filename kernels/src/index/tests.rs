@@ -27,10 +27,10 @@ proptest! {
         let (cpu, memory, axis) = (&context(cpu), (0..x.len as i32).collect::<Vec<_>>(), axis % x.shape.len());
         let view = View::strided(&memory, &x.shape, &x.placement)?;
         let (dense, (outer, extent, inner), mut shape) = (view.to_vec()?, around_axis(&x.shape, axis), x.shape.clone());
-        let count = count.min(2 * extent);
+        let count = (count * extent).div_ceil(30);
         shape[axis] = count;
         let (len, along, index_shape) = (outer * count * inner, axis as i64, [count]);
-        let own: Vec<i64> = noise(len, 2 * extent).map(|i| i as i64 - extent as i64).collect();
+        let own: Vec<i64> = noise(len, 2 * extent).zip(0..).map(|(i, n)| if n < len / 2 { (i / 2) as i64 } else { i as i64 - extent as i64 }).collect();
         let shared: Vec<i64> = (0..len).map(|i| own[i / inner % count]).collect();
         let values: Vec<i32> = noise(len, 1000).map(|value| value as i32).collect();
         let target = |indices: &[i64], i: usize| {

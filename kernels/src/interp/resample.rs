@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    sweep::{BAND, Separable, Vector, load, planes_and_rows, store, sweep},
+    Filter,
+    sweep::{BAND, Separable, Vector, planes_and_rows, sweep},
     taps::{Taps, Weights},
 };
 use crate::{driver::copy::fill, prelude::*, simd::*};
@@ -89,7 +90,31 @@ impl<T: Real> Planes<'_, T> {
     fn run(&self, cpu: &Cpu, out: &mut [T]) -> Result<()> {
         let (widths, rows) = ([self.width, self.columns.len()], out.len() / self.columns.len());
         let cost = 2 * (self.x.len() + out.len()) / rows + 32;
-        cpu.for_rows(rows, cost, out, |rows, out| sweep(cpu, self, widths, rows, &mut [out]))
+        // Transposing does not pay for a few rows, nor for columns that are mostly left out.
+        let is_direct = rows < BAND / 4
+            || match self.columns.filter() {
+                Some(Filter::Nearest) => widths[0] / widths[1] >= 2,
+                Some(Filter::Linear) => widths[0] / widths[1] >= 3 && widths[1] >= 64,
+                _ => false,
+            };
+        cpu.for_rows(rows, cost, out, |rows, out| match is_direct {
+            true => self.row_by_row(cpu, rows, out),
+            false => sweep(cpu, self, widths, rows, &mut [out]),
+        })
+    }
+
+    fn row_by_row(&self, cpu: &Cpu, rows: Range<usize>, out: &mut [T]) -> Result<()> {
+        let mut buffer = cpu.scratch(if self.rows.is_some() { self.width } else { 0 })?;
+        for (row, out) in rows.zip(out.chunks_exact_mut(self.columns.len())) {
+            let source = match self.rows.filter(|taps| taps.filter() == Some(Filter::Nearest)) {
+                Some(taps) => {
+                    &self.x[(row / taps.len() * self.height + taps.of(row % taps.len()).0.start) * self.width..]
+                }
+                None => self.down(cpu, row..row + 1, 0..self.width, &mut buffer).0,
+            };
+            self.columns.apply(cpu, source, out);
+        }
+        Ok(())
     }
 }
 
@@ -137,42 +162,63 @@ impl<T: Real> Lines<'_, T> {
                 out[to..to + self.len].fill(T::ZERO);
                 continue;
             }
+            let weighted = Weighted { from, count: inputs.len(), weights };
             let mut at = 0;
             while at + 3 * lanes < self.len {
-                self.sum::<S, 4>(simd, from + at, inputs.len(), weights, out, to + at);
-                at += 4 * lanes;
+                at += self.sum::<S, 4>(simd, weighted, at, &mut out[to + at..]);
             }
             if at + lanes < self.len {
-                self.sum::<S, 2>(simd, from + at, inputs.len(), weights, out, to + at);
-                at += 2 * lanes;
+                at += self.sum::<S, 2>(simd, weighted, at, &mut out[to + at..]);
             }
             if at < self.len {
-                self.sum::<S, 1>(simd, from + at, inputs.len(), weights, out, to + at);
+                self.sum::<S, 1>(simd, weighted, at, &mut out[to + at..]);
             }
         }
     }
 
-    /// `N` vectors of the weighted sum of `count` lines.
+    /// Writes `N` vectors of an output line from its element `at` on, and returns their length. They may run over into
+    /// the next line, which is written later.
     #[inline(always)]
-    fn sum<S: Simd, const N: usize>(
-        self,
-        simd: S,
-        from: usize,
-        count: usize,
-        weights: Weights<T>,
-        out: &mut [T],
-        to: usize,
-    ) {
-        // Adding to -0 keeps the sign of a zero.
-        let (lanes, mut sums) = (Vector::<T, S>::LEN, [Vector::<T, S>::splat(simd, T::of(-0.0)); N]);
-        for tap in 0..count {
-            let weight = weights.get(tap);
+    fn sum<S: Simd, const N: usize>(self, simd: S, line: Weighted<T>, at: usize, out: &mut [T]) -> usize {
+        let (lanes, first) = (Vector::<T, S>::LEN, line.from + at);
+        if first + (line.count - 1) * self.stride + N * lanes > self.x.len() || N * lanes > out.len() {
+            self.sum_singly(line, at, &mut out[..(N * lanes).min(self.len - at)]);
+            return N * lanes;
+        }
+        let mut sums = [Vector::<T, S>::splat(simd, T::of(-0.0)); N];
+        for tap in 0..line.count {
+            let weight = line.weights.get(tap);
             for (i, sum) in sums.iter_mut().enumerate() {
-                *sum = load(simd, self.x, from + tap * self.stride + i * lanes).mul_add(weight, *sum);
+                let start = first + tap * self.stride + i * lanes;
+                // SAFETY: the end of the last vector of the last tap was checked above.
+                *sum +=
+                    Vector::<T, S>::from_slice(simd, unsafe { self.x.get_unchecked(start..start + lanes) }) * weight;
             }
         }
-        for (i, sum) in sums.into_iter().enumerate() {
-            store::<T, S>(sum, out, to + i * lanes);
+        for (i, sum) in sums.iter().enumerate() {
+            sum.store_slice(&mut out[i * lanes..(i + 1) * lanes]);
         }
+        N * lanes
     }
+
+    /// [`sum`](Self::sum) with the same roundings, where its vectors would leave a slice.
+    #[inline(always)]
+    fn sum_singly(self, line: Weighted<T>, at: usize, out: &mut [T]) {
+        #[cold]
+        #[inline(never)]
+        fn outlined<T: Real>(x: &[T], stride: usize, count: usize, weights: Weights<T>, out: &mut [T]) {
+            out.iter_mut()
+                .enumerate()
+                .for_each(|(i, out)| *out = weights.sum(x[i..].iter().step_by(stride).take(count)));
+        }
+        outlined(&self.x[line.from + at..], self.stride, line.count, line.weights, out);
+    }
+}
+
+/// The `count` input lines, from the offset `from` on, that make one line of the output.
+#[derive(Clone, Copy)]
+struct Weighted<'a, T> {
+    from: usize,
+    count: usize,
+    weights: Weights<'a, T>,
 }

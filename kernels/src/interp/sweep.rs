@@ -5,11 +5,7 @@
 
 use std::ops::Range;
 
-use crate::{
-    driver::copy::transpose,
-    prelude::*,
-    simd::{fearless_simd::SimdFloatElement, *},
-};
+use crate::{driver::copy::transpose, prelude::*, simd::fearless_simd::SimdFloatElement};
 
 /// The number of rows in a band.
 pub(crate) const BAND: usize = 32;
@@ -82,33 +78,4 @@ pub(crate) fn planes_and_rows(rows: Range<usize>, height: usize) -> impl Iterato
         next = if row + 1 == height { (plane + 1, 0) } else { (plane, row + 1) };
         (plane, row)
     })
-}
-
-/// The vector at `at`. It may run past the end of a row, or of the slice, where it holds zeros.
-#[inline(always)]
-pub(crate) fn load<T: Real, S: Simd>(simd: S, from: &[T], at: usize) -> Vector<T, S> {
-    let len = Vector::<T, S>::LEN;
-    match from.get(at..at + len) {
-        Some(lanes) => SimdBase::from_slice(simd, lanes),
-        None => SimdBase::from_slice(simd, &padded(from, at)[..len]),
-    }
-}
-
-#[cold]
-fn padded<T: Real>(from: &[T], at: usize) -> [T; 16] {
-    std::array::from_fn(|i| from.get(at + i).copied().unwrap_or(T::ZERO))
-}
-
-/// Stores as much of the vector as the slice has room for. Rows are written in order, so each mends what the one
-/// before it ran over.
-#[inline(always)]
-pub(crate) fn store<T: Real, S: Simd>(vector: Vector<T, S>, to: &mut [T], at: usize) {
-    #[cold]
-    fn partly<T: Copy>(lanes: impl AsRef<[T]>, to: &mut [T], at: usize) {
-        to.iter_mut().skip(at).zip(lanes.as_ref()).for_each(|(to, &lane)| *to = lane);
-    }
-    match to.get_mut(at..at + Vector::<T, S>::LEN) {
-        Some(lanes) => vector.store_slice(lanes),
-        None => partly(vector.to_array(), to, at),
-    }
 }

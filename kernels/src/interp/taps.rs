@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Filter;
-use crate::prelude::*;
+use crate::{driver::copy::pick_elements, prelude::*};
 
 /// A banded matrix: each output is a weighted sum of a range of inputs. The starts and the ends of those never fall.
 pub(crate) struct Taps<T> {
@@ -12,6 +12,8 @@ pub(crate) struct Taps<T> {
     weights: Scratch<T>,
     /// The step between the weights of one output. If it is 0, output `i` has the weight `i` throughout.
     step: usize,
+    /// The filter of an interpolation, which has the same number of weights for each output; spare ones are 0.
+    filter: Option<Filter>,
 }
 
 /// The weights of one output.
@@ -21,10 +23,16 @@ pub(super) struct Weights<'a, T> {
     step: usize,
 }
 
-impl<T: Copy> Weights<'_, T> {
+impl<T: Real> Weights<'_, T> {
     #[inline(always)]
     pub fn get(self, tap: usize) -> T {
         self.values[tap * self.step]
+    }
+
+    /// The weighted sum of `inputs`. It starts from -0, which keeps the sign of a zero.
+    #[inline(always)]
+    pub fn sum<'a>(self, inputs: impl Iterator<Item = &'a T>) -> T {
+        inputs.enumerate().fold(T::of(-0.0), |sum, (tap, &input)| sum + input * self.get(tap))
     }
 }
 
@@ -41,9 +49,50 @@ impl<T: Real> Taps<T> {
         (start..end, Weights { values: &self.weights[weights..], step: self.step })
     }
 
+    /// The filter, if these are the taps of an interpolation.
+    pub(super) fn filter(&self) -> Option<Filter> {
+        self.filter
+    }
+
+    /// Filters one line.
+    pub(super) fn apply(&self, cpu: &Cpu, line: &[T], out: &mut [T]) {
+        let done = match self.filter {
+            Some(Filter::Nearest) => pick_elements(line, &self.spans, |span| span[0], out),
+            Some(Filter::Linear) => self.apply_pairs(cpu, line, out),
+            _ => 0,
+        };
+        for (i, out) in out.iter_mut().enumerate().skip(done) {
+            let (inputs, weights) = self.of(i);
+            *out = if inputs.is_empty() { T::ZERO } else { weights.sum(line[inputs].iter()) };
+        }
+    }
+
+    /// Fetches both inputs of an output with one load, and weighs them as vectors. Returns how many outputs it wrote.
+    fn apply_pairs(&self, cpu: &Cpu, line: &[T], out: &mut [T]) -> usize {
+        const BLOCK: usize = 256;
+        let count = self.spans.partition_point(|span| span[0] + 2 <= line.len()) / 8 * 8;
+        let (mut pairs, weights) = ([[T::ZERO; 2]; BLOCK], self.weights.as_chunks::<2>().0.chunks(BLOCK));
+        for ((out, spans), weights) in
+            out[..count].chunks_mut(BLOCK).zip(self.spans[..count].chunks(BLOCK)).zip(weights)
+        {
+            for (pairs, spans) in pairs.as_chunks_mut::<8>().0.iter_mut().zip(spans.as_chunks::<8>().0) {
+                for (pair, span) in pairs.iter_mut().zip(spans) {
+                    let start = span[0].min(line.len() - 2);
+                    pair.copy_from_slice(&line[start..start + 2]);
+                }
+            }
+            vectorize!(cpu, {
+                for ((out, &[a, b]), &[first, second]) in out.iter_mut().zip(&pairs).zip(weights) {
+                    *out = a * first + if second == T::ZERO { T::of(-0.0) } else { b * second };
+                }
+            });
+        }
+        count
+    }
+
     /// The mean of a window for each of `count` outputs.
     pub fn averaging(cpu: &Cpu, count: usize, window: impl Fn(usize) -> Range<usize>) -> Result<Self> {
-        let mut taps = Self { spans: cpu.plain_scratch(count)?, weights: cpu.scratch(count)?, step: 0 };
+        let mut taps = Self { spans: cpu.plain_scratch(count)?, weights: cpu.scratch(count)?, step: 0, filter: None };
         for (i, (span, weight)) in taps.spans.iter_mut().zip(&mut *taps.weights).enumerate() {
             let Range { start, end } = window(i);
             (*span, *weight) = ([start, end, i], T::of(1.0 / (end - start) as f64));
@@ -58,17 +107,26 @@ impl<T: Real> Taps<T> {
             Filter::Linear => 2,
             Filter::Cubic => 4,
         };
-        let mut taps = Self { spans: cpu.plain_scratch(to)?, weights: cpu.scratch(to.saturating_mul(width))?, step: 1 };
+        let mut taps = Self {
+            spans: cpu.plain_scratch(to)?,
+            weights: cpu.scratch(to.saturating_mul(width))?,
+            step: 1,
+            filter: Some(filter),
+        };
         let (scale, shift) = match align_corners {
             true => ((from - 1) as f64 / (to - 1).max(1) as f64, 0.0),
             false => (from as f64 / to as f64, 0.5),
         };
         let last = from as i64 - 1;
         cpu.for_rows(to, 16 * width, (&mut *taps.spans, &mut *taps.weights), |outputs, (spans, weights)| {
+            // The quotient and remainder of `i * from / to`, kept up without a division.
+            let product = outputs.start as u128 * from as u128;
+            let (mut nearest, mut rest) = ((product / to as u128) as usize, (product % to as u128) as usize);
+            let (whole_step, rest_step) = (from / to, from % to);
             for ((i, span), weights) in outputs.zip(spans).zip(weights.chunks_exact_mut(width)) {
                 let position = (i as i64 as f64 + shift) * scale - shift;
                 let inputs = match filter {
-                    Filter::Nearest => clamped((i as u128 * from as u128 / to as u128) as i64, [1.0], last, weights),
+                    Filter::Nearest => clamped(nearest as i64, [1.0], last, weights),
                     Filter::Linear => match whole_and_fraction(position.clamp(0.0, last as f64)) {
                         (whole, 0.0) => clamped(whole, [1.0], last, weights),
                         (whole, t) => clamped(whole, [1.0 - t, t], last, weights),
@@ -79,6 +137,8 @@ impl<T: Real> Taps<T> {
                     }
                 };
                 *span = [inputs.start, inputs.end, i * width];
+                let carry = usize::from(rest + rest_step >= to);
+                (nearest, rest) = (nearest + whole_step + carry, rest + rest_step - carry * to);
             }
             Ok(())
         })?;
@@ -96,7 +156,7 @@ impl<T: Real> Taps<T> {
             total += end - start;
         }
         if self.step == 0 {
-            return Ok(Self { spans, weights: self.weights, step: 1 });
+            return Ok(Self { spans, weights: self.weights, step: 1, filter: None });
         }
         let mut weights = cpu.scratch(total)?;
         for (input, &[start, end, first]) in spans.iter().enumerate() {
@@ -104,7 +164,7 @@ impl<T: Real> Taps<T> {
                 *weight = self.weights[own + input - start];
             }
         }
-        Ok(Self { spans, weights, step: 1 })
+        Ok(Self { spans, weights, step: 1, filter: None })
     }
 }
 
@@ -139,5 +199,6 @@ fn clamped<T: Real, const N: usize>(first: i64, own: [f64; N], last: i64, weight
         (0..N).for_each(|tap| merged[input(tap) - input(0)] += own[tap]);
     }
     weights[..N].copy_from_slice(&merged.map(T::of));
+    weights[N..].fill(T::ZERO);
     input(0)..input(N - 1) + 1
 }

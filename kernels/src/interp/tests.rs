@@ -59,7 +59,7 @@ proptest! {
 
     #[test]
     fn each_filter_matches_its_definition_and_its_adjoint(
-        axes in prop::collection::vec(prop::array::uniform2(select(vec![1usize, 2, 5, 19, 70, 3300])), 1..4)
+        axes in prop::collection::vec(prop::array::uniform2(select(vec![1usize, 2, 5, 19, 70, 230, 3300])), 1..4)
             .prop_filter("small", |axes| axes.iter().map(|[a, b]| a.max(b)).product::<usize>() < 20_000),
         filter in select(vec![Filter::Nearest, Filter::Linear, Filter::Cubic]),
         align_corners: bool,

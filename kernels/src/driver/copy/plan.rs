@@ -13,8 +13,11 @@ use crate::driver::stream::{self, Stream};
 
 /// The size of a block.
 pub(super) const BLOCK_BYTES: usize = 16 << 10;
-/// The length of a row of a transposed block.
-const TRANSPOSED_ROW_BYTES: usize = 256;
+/// The size of a transposed block and of its rows. A tile moves whole cache lines, so the block may fill the L2 cache,
+/// and long rows let the prefetchers work.
+const TRANSPOSED_BYTES: [usize; 2] = [256 << 10, 1024];
+/// The same for one that passes through the L1 cache on its way.
+const STAGED_BYTES: [usize; 2] = [32 << 10, 512];
 /// A contiguous run up to this long moves as one element, so that the axes around it are blocked.
 const ELEMENT_BYTES: usize = 128;
 /// Shorter spans have too many partial cache lines to be streamed.
@@ -31,6 +34,16 @@ pub(super) struct Plan {
 
 // SAFETY: the source is only read, and each block of the target is written by one thread.
 unsafe impl Sync for Plan {}
+
+/// How a block reaches its target.
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    Direct,
+    /// By way of a packed copy.
+    Staged,
+    /// Past the cache, and staged unless its rows are plain.
+    Streamed,
+}
 
 /// How an axis is cut. The last part takes the remainder, so that none is too thin for vectors.
 #[derive(Clone, Copy)]
@@ -100,10 +113,14 @@ impl Plan {
         Ok(Self { whole, outer, transposed: across.is_some(), cast })
     }
 
+    fn axes(&self) -> impl Iterator<Item = Axis> {
+        let Block { planes, rows, columns, .. } = self.whole;
+        self.outer.iter().copied().chain([planes, rows, columns]).filter(|axis| axis.extent > 1)
+    }
+
     /// Whether every source is in `from`, and every target is in `to` and is reached once.
     pub fn stays_within(&self, from: &[u8], to: &[u8]) -> bool {
-        let Block { planes, rows, columns, size, .. } = self.whole;
-        let axes = || self.outer.iter().copied().chain([planes, rows, columns]).filter(|axis| axis.extent > 1);
+        let (size, axes) = (self.whole.size, || self.axes());
         let span = |stride: isize, axis: Axis| stride as i128 * (axis.extent - 1) as i128;
         let inside = |first: *const u8, stride: fn(Axis) -> isize, memory: &[u8]| {
             let first = first.addr() as i128 - memory.as_ptr().addr() as i128;
@@ -134,26 +151,45 @@ impl Plan {
             unsafe { self.whole.run(cpu) };
             return Ok(());
         }
-        let budget = BLOCK_BYTES / size;
-        let whole_vectors = |len: usize| if len > 64 { len & !63 } else { len };
-        let width =
-            if self.transposed { (TRANSPOSED_ROW_BYTES / size).max(budget / rows.extent).max(16) } else { budget };
-        let columns = Cut::new(columns, whole_vectors(width));
-        let rows = Cut::new(rows, whole_vectors(budget / columns.len));
+        let read = self.axes().filter(|axis| axis.from != 0).map(|axis| axis.extent).product::<usize>() * size;
+        let route = self.route(bytes, read);
+        let [block_bytes, row_bytes] = match (self.transposed, route) {
+            (false, _) => [BLOCK_BYTES; 2],
+            // Threads that share the rows of a cached target take lines from each other.
+            (true, Route::Direct) if bytes <= 4 * TRANSPOSED_BYTES[0] => {
+                [(bytes / cpu.threads()).max(BLOCK_BYTES), 4096]
+            }
+            (true, Route::Direct) => TRANSPOSED_BYTES,
+            (true, _) => STAGED_BYTES,
+        };
+        let (budget, whole_vectors) = (block_bytes / size, |len: usize| if len > 64 { len & !63 } else { len });
+        let columns = Cut::new(columns, whole_vectors((row_bytes / size).max(budget / rows.extent).max(16)));
+        let rows =
+            Cut::new(rows, whole_vectors((budget / columns.len).max(if self.transposed { 64 / size } else { 1 })));
         let cuts = [columns, rows, Cut::new(planes, budget / (columns.len * rows.len))];
         let blocks = repeats * cuts.iter().map(|cut| cut.parts).product::<usize>();
-        let cost = bytes / blocks / if self.whole.has_plain_rows() { 4 } else { 2 };
-        let streams = stream::pays(bytes.saturating_mul(2)) && self.streams(columns);
+        let cost = bytes / blocks / if self.transposed || self.whole.has_plain_rows() { 4 } else { 2 };
         // SAFETY: the caller's promise, and each block goes to one thread.
-        cpu.for_each(blocks, cost, |blocks| unsafe { self.run_blocks(cpu, cuts, blocks, streams) })
+        cpu.for_each(blocks, cost, |blocks| unsafe { self.run_blocks(cpu, cuts, blocks, route) })
     }
 
-    /// Whether the target of a block is in spans long enough to stream.
-    fn streams(&self, cut: Cut) -> bool {
+    /// The best way to write `bytes` after reading `read`.
+    fn route(&self, bytes: usize, read: usize) -> Route {
         let Block { rows, columns, size, .. } = self.whole;
-        let is_dense = cut.parts == 1 && rows.to == (cut.len * size) as isize;
-        let span = cut.len * size * if is_dense { rows.extent } else { 1 };
-        self.cast.is_none() && columns.to == size as isize && span >= STREAMED_BYTES
+        let row = columns.extent * size;
+        let span = if rows.to == row as isize { row * rows.extent } else { row };
+        // A transpose has to be staged to be streamed, which pays only far beyond the cache.
+        let traffic = (bytes + read) / if self.transposed { 4 } else { 1 };
+        // A tile of small elements stores parts of lines, and at such strides those lines evict each other.
+        let conflicts = self.transposed && size < 4 && rows.to % 512 == 0 && bytes > TRANSPOSED_BYTES[0];
+        let has_spans = columns.to == size as isize && span >= STREAMED_BYTES;
+        if self.cast.is_none() && has_spans && stream::pays(traffic) {
+            Route::Streamed
+        } else if self.cast.is_some() || (has_spans && conflicts) {
+            Route::Staged
+        } else {
+            Route::Direct
+        }
     }
 
     fn block(&self, cuts: [Cut; 3], mut number: usize) -> Block {
@@ -174,9 +210,9 @@ impl Plan {
         block
     }
 
-    unsafe fn run_blocks(&self, cpu: &Cpu, cuts: [Cut; 3], numbers: Range<usize>, streams: bool) -> Result<()> {
+    unsafe fn run_blocks(&self, cpu: &Cpu, cuts: [Cut; 3], numbers: Range<usize>, route: Route) -> Result<()> {
         let blocks = numbers.map(|number| self.block(cuts, number));
-        if !streams && self.cast.is_none() {
+        if route == Route::Direct {
             // SAFETY: a part of the copy.
             blocks.for_each(|block| unsafe { block.run(cpu) });
             return Ok(());
@@ -195,7 +231,8 @@ impl Plan {
                         let (from, to) = block.at(plane, row, 0);
                         match &self.cast {
                             Some(cast) => cast.run(&[from; MAX_ARITY], to, block.columns.extent)?,
-                            None => stream.write(from, to, block.columns.extent * size),
+                            None if route == Route::Streamed => stream.write(from, to, block.columns.extent * size),
+                            None => std::ptr::copy_nonoverlapping(from, to, block.columns.extent * size),
                         }
                     }
                 }

@@ -52,7 +52,26 @@ pub(crate) fn join_rows<'a>(
         copy(0..rows, 0..width, None);
         return Ok(());
     }
-    let band = (BLOCK_BYTES / width).max(1);
+    let (band, size) = ((BLOCK_BYTES / width).max(1), width / count);
+    if matches!(size, 1 | 2 | 4 | 8) && (0..count).map(piece).all(|(own, bytes)| own == size && bytes.is_some()) {
+        // One element of each piece makes a row, so this is a transpose once the pieces lie side by side.
+        return cpu.for_each(rows, width.div_ceil(2), |rows| {
+            let band = (2 * band).max(64);
+            let mut stage = cpu.plain_scratch::<u8>(band * width)?;
+            for first in rows.clone().step_by(band) {
+                let len = band.min(rows.end - first);
+                for (to, from) in stage.chunks_exact_mut(band * size).zip((0..count).filter_map(|i| piece(i).1)) {
+                    to[..len * size].copy_from_slice(&from[first * size..][..len * size]);
+                }
+                let rows = Axis { extent: len, from: size as isize, to: width as isize };
+                let columns = Axis { extent: count, from: (band * size) as isize, to: size as isize };
+                let (from, to) = (stage.as_ptr(), shared.as_mut_ptr().wrapping_add(first * width));
+                // SAFETY: the source is within the stage, and the target is within this task's rows.
+                unsafe { Block { from, to, size, planes: Axis::NONE, rows, columns }.run(cpu) };
+            }
+            Ok(())
+        });
+    }
     cpu.for_each(len.div_ceil(64), 16, |lines| {
         let stream = streams.then(|| Stream::new(cpu));
         let (mut at, end) = (lines.start * 64, len.min(lines.end * 64));
@@ -105,11 +124,33 @@ pub(crate) fn gather_rows(
 #[inline(always)]
 fn pick<const N: usize>(from: &[u8], width: usize, positions: &[usize], out: &mut [u8]) {
     if width == N {
-        let from = from.as_chunks::<N>().0;
-        return out.as_chunks_mut::<N>().0.iter_mut().zip(positions).for_each(|(to, &position)| *to = from[position]);
+        let done = pick_elements(from.as_chunks::<N>().0, positions, |position| position, out.as_chunks_mut().0);
+        return assert!(done * N == out.len(), "a position is out of range");
     }
     for (to, position) in out.chunks_exact_mut(width).zip(positions) {
         // SAFETY: both are slices of `width` bytes.
         unsafe { move_bytes::<N>(from[position * width..][..width].as_ptr(), to.as_mut_ptr(), width) };
     }
+}
+
+/// Sets each of `out` to the element of `from` at the `position` of its index, up to one that is out of range. Returns
+/// how many it set. Unrolled scalar loads measure faster than gather instructions.
+#[inline(always)]
+pub(crate) fn pick_elements<E: Copy, I: Copy>(
+    from: &[E],
+    indices: &[I],
+    position: impl Fn(I) -> usize,
+    out: &mut [E],
+) -> usize {
+    let pick = |indices: &[I], out: &mut [E]| {
+        indices.iter().zip(out).map_while(|(&index, out)| from.get(position(index)).map(|&value| *out = value)).count()
+    };
+    let mut done = 0;
+    for (indices, out) in indices.as_chunks::<8>().0.iter().zip(out.as_chunks_mut::<8>().0) {
+        if pick(indices, out) < 8 {
+            break;
+        }
+        done += 8;
+    }
+    done + pick(&indices[done..], &mut out[done..])
 }
