@@ -6,6 +6,7 @@
 
 mod channels;
 mod corners;
+mod planar;
 mod sampler;
 
 use self::sampler::Sampler;

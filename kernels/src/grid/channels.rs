@@ -1,8 +1,11 @@
 //! Reads and writes the corners of points. Channels are interleaved in groups, so that a corner is one vector.
 //!
-//! Each lane is multiplied and added on its own, so how channels are grouped does not change a result.
+//! Each lane is multiplied and added on its own, so how threads group the channels does not change a gradient.
 
-use super::corners::{BLOCK, Corners};
+use super::{
+    corners::{BLOCK, Corners},
+    planar::Pairs,
+};
 use crate::{
     driver::copy::{Packed, transpose},
     interp::sweep::Vector,
@@ -125,37 +128,21 @@ impl<'a, T: Real> Image<'a, T> {
     ) {
         let (&Self { channels, pixels, lanes, .. }, len, (points, rows)) = (self, corners.len(), buffers.parts());
         let (groups, plane_len) = (channels.div_ceil(lanes), if lanes == 1 { pixels } else { padded(pixels) * lanes });
-        for (group, plane) in self.planes[item * groups * plane_len..].chunks_exact(plane_len).take(groups).enumerate()
-        {
-            if lanes == 1 {
-                sum_elements(cpu, plane, corners, points, &mut rows[..len]);
-            } else {
-                vectorize!(cpu, simd => sum_vectors(simd, plane, lanes, corners, points));
-                transpose(cpu, (points, lanes), (rows, BLOCK), [len, lanes]);
-            }
+        let planes = self.planes[item * groups * plane_len..].chunks_exact(plane_len).take(groups).enumerate();
+        if lanes == 1 {
+            let mut pairs = Pairs::new(cpu, corners, points);
+            return planes.for_each(|(channel, plane)| {
+                pairs.sum(cpu, plane, rows);
+                sink(channel, &rows[..len]);
+            });
+        }
+        for (group, plane) in planes {
+            vectorize!(cpu, simd => sum_vectors(simd, plane, lanes, corners, points));
+            transpose(cpu, (points, lanes), (rows, BLOCK), [len, lanes]);
             let own = group * lanes..channels.min((group + 1) * lanes);
             own.zip(rows.chunks_exact(BLOCK)).for_each(|(channel, row)| sink(channel, &row[..len]));
         }
     }
-}
-
-/// The samples of one channel. The elements are fetched first, so that the rest vectorises.
-fn sum_elements<T: Real>(cpu: &Cpu, plane: &[T], corners: &Corners<T>, values: &mut [T], sums: &mut [T]) {
-    let ((offsets, weights), Some(last)) = (corners.rows(), plane.len().checked_sub(1)) else { return };
-    for (values, offsets) in values.chunks_exact_mut(BLOCK).zip(offsets) {
-        let pairs = values.as_chunks_mut::<8>().0.iter_mut().zip(offsets.as_chunks::<8>().0);
-        for (values, offsets) in pairs.take(sums.len().div_ceil(8)) {
-            *values = offsets.map(|offset| plane[(offset as usize).min(last)]);
-        }
-    }
-    sums.fill(T::of(-0.0));
-    vectorize!(cpu, {
-        for ((values, offsets), weights) in values.chunks_exact(BLOCK).zip(offsets).zip(weights) {
-            for (((sum, &value), &offset), &weight) in sums.iter_mut().zip(values).zip(offsets).zip(weights) {
-                *sum += weight * if offset <= last as u32 { value } else { T::ZERO };
-            }
-        }
-    });
 }
 
 /// Writes a vector of `lanes` samples for each point.
@@ -227,14 +214,4 @@ pub(super) fn scatter_vectors<T: Real>(
     let (points, stage) = buffers.parts();
     interleave(cpu, rows, [count, corners.len()], stage, (points, lanes));
     vectorize!(cpu, simd => by_lanes(simd, &points[..corners.len() * lanes], corners, plane, lanes));
-}
-
-/// Adds the samples of one channel to the corners of their points.
-pub(super) fn scatter_elements<T: Real>(samples: &[T], corners: &Corners<T>, plane: &mut [T]) {
-    let ((offsets, weights), mut outside) = (corners.rows(), T::ZERO);
-    for (offsets, weights) in offsets.iter().zip(weights) {
-        for ((&offset, &weight), &sample) in offsets.iter().zip(weights).zip(&samples[..corners.len()]) {
-            *plane.get_mut(offset as usize).unwrap_or(&mut outside) += weight * sample;
-        }
-    }
 }

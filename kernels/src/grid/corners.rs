@@ -127,7 +127,7 @@ impl<T: Real> Corners<T> {
     #[inline(always)]
     fn weigh_with<S: Simd>(&mut self, simd: S, orders: [i64; 3]) {
         let (lanes, rank, is_nearest) = (Vector::<T, S>::LEN, self.space.rank, self.space.mode == Mode::Nearest);
-        let len = self.len.next_multiple_of(lanes);
+        let len = self.len.next_multiple_of(16);
         let (parts, weights) = self.floats.as_chunks_mut::<BLOCK>().0.split_at_mut(WEIGHTS);
         let vanishes = (0..3).any(|axis| orders[axis] > i64::from(!is_nearest && axis < rank));
         weights[0][..len].fill(if vanishes { T::ZERO } else { T::ONE });

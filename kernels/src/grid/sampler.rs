@@ -2,8 +2,9 @@
 
 use super::{
     Mode, PaddingMode,
-    channels::{self, Buffers, Image, scatter_elements, scatter_vectors},
+    channels::{self, Buffers, Image, scatter_vectors},
     corners::{BLOCK, Corners, Space},
+    planar::scatter_elements,
 };
 use crate::{
     driver::copy::{Packed, transpose},
@@ -55,6 +56,12 @@ impl<'a, T: Real> Sampler<'a, T> {
         }
     }
 
+    fn image<'x>(&self, cpu: &Cpu, x: AnyView<'x>) -> Result<Image<'x, T>> {
+        // Reading pairs from a few planes costs less than interleaving them.
+        let is_few = self.channels * self.space.corners() <= 12;
+        Image::new(cpu, x, if is_few { 1 } else { self.lanes(cpu, self.channels) })
+    }
+
     /// The work of `points` in all channels.
     fn cost(&self, points: usize) -> usize {
         points.saturating_mul(self.space.corners() * (8 + self.channels))
@@ -70,7 +77,7 @@ impl<'a, T: Real> Sampler<'a, T> {
 
     /// Hands each piece of the output to `sink`, with its offset.
     pub fn sample(&self, cpu: &Cpu, x: AnyView, sink: &(dyn Fn(usize, &[T]) + Sync)) -> Result<()> {
-        let image = Image::new(cpu, x, self.lanes(cpu, self.channels))?;
+        let image = self.image(cpu, x)?;
         cpu.for_each(self.batch * self.points.div_ceil(BLOCK), self.cost(BLOCK.min(self.points)), |blocks| {
             let (mut corners, mut buffers) = (Corners::new(cpu, self.space)?, Buffers::new(cpu)?);
             for block in blocks {
@@ -86,7 +93,7 @@ impl<'a, T: Real> Sampler<'a, T> {
 
     /// For each point and coordinate, the sum over channels of `samples` times the next derivative.
     pub fn slopes(&self, cpu: &Cpu, x: AnyView, samples: &[T], out: &mut [T]) -> Result<()> {
-        let (image, rank) = (Image::new(cpu, x, self.lanes(cpu, self.channels))?, self.space.rank);
+        let (image, rank) = (self.image(cpu, x)?, self.space.rank);
         let out = SharedSlice::new(out);
         cpu.for_each(self.batch * self.points.div_ceil(BLOCK), self.cost(rank * BLOCK.min(self.points)), |blocks| {
             let (mut corners, mut buffers) = (Corners::new(cpu, self.space)?, Buffers::new(cpu)?);

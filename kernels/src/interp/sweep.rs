@@ -5,7 +5,11 @@
 
 use std::ops::Range;
 
-use crate::{driver::copy::transpose, prelude::*, simd::fearless_simd::SimdFloatElement};
+use crate::{
+    driver::copy::transpose,
+    prelude::*,
+    simd::{fearless_simd::SimdFloatElement, *},
+};
 
 /// The number of rows in a band.
 pub(crate) const BAND: usize = 32;
@@ -78,4 +82,11 @@ pub(crate) fn planes_and_rows(rows: Range<usize>, height: usize) -> impl Iterato
         next = if row + 1 == height { (plane + 1, 0) } else { (plane, row + 1) };
         (plane, row)
     })
+}
+
+/// The even and the odd elements of two vectors.
+#[inline(always)]
+pub(crate) fn unzipped<T: Real, S: Simd>(simd: S, pairs: &[T]) -> (Vector<T, S>, Vector<T, S>) {
+    let (front, back) = pairs.split_at(Vector::<T, S>::LEN);
+    Vector::<T, S>::from_slice(simd, front).deinterleave(Vector::<T, S>::from_slice(simd, back))
 }

@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
-use super::Filter;
-use crate::{driver::copy::pick_elements, prelude::*};
+use super::{
+    Filter,
+    sweep::{Vector, unzipped},
+};
+use crate::{driver::copy::pick_elements, prelude::*, simd::*};
 
 /// A banded matrix: each output is a weighted sum of a range of inputs. The starts and the ends of those never fall.
 pub(crate) struct Taps<T> {
@@ -58,7 +61,7 @@ impl<T: Real> Taps<T> {
     pub(super) fn apply(&self, cpu: &Cpu, line: &[T], out: &mut [T]) {
         let done = match self.filter {
             Some(Filter::Nearest) => pick_elements(line, &self.spans, |span| span[0], out),
-            Some(Filter::Linear) => self.apply_pairs(cpu, line, out),
+            Some(Filter::Linear) => vectorize!(cpu, simd => self.apply_pairs(simd, line, out)),
             _ => 0,
         };
         for (i, out) in out.iter_mut().enumerate().skip(done) {
@@ -68,24 +71,26 @@ impl<T: Real> Taps<T> {
     }
 
     /// Fetches both inputs of an output with one load, and weighs them as vectors. Returns how many outputs it wrote.
-    fn apply_pairs(&self, cpu: &Cpu, line: &[T], out: &mut [T]) -> usize {
-        const BLOCK: usize = 256;
-        let count = self.spans.partition_point(|span| span[0] + 2 <= line.len()) / 8 * 8;
-        let (mut pairs, weights) = ([[T::ZERO; 2]; BLOCK], self.weights.as_chunks::<2>().0.chunks(BLOCK));
-        for ((out, spans), weights) in
-            out[..count].chunks_mut(BLOCK).zip(self.spans[..count].chunks(BLOCK)).zip(weights)
-        {
-            for (pairs, spans) in pairs.as_chunks_mut::<8>().0.iter_mut().zip(spans.as_chunks::<8>().0) {
+    #[inline(always)]
+    fn apply_pairs<S: Simd>(&self, simd: S, line: &[T], out: &mut [T]) -> usize {
+        // A block is fetched well before it is read, since a vector cannot be forwarded from several stores.
+        const BLOCK: usize = 128;
+        let (lanes, Some(last)) = (Vector::<T, S>::LEN, line.len().checked_sub(2)) else { return 0 };
+        let count = (self.spans.len() - self.spans.iter().rev().take_while(|span| span[0] > last).count()) / 16 * 16;
+        let (mut pairs, nothing) = ([[T::ZERO; 2]; BLOCK], Vector::<T, S>::splat(simd, T::of(-0.0)));
+        let blocks = self.spans[..count].chunks(BLOCK).zip(self.weights.chunks(2 * BLOCK));
+        for (out, (spans, weights)) in out[..count].chunks_mut(BLOCK).zip(blocks) {
+            for (pairs, spans) in pairs.as_chunks_mut::<16>().0.iter_mut().zip(spans.as_chunks::<16>().0) {
                 for (pair, span) in pairs.iter_mut().zip(spans) {
-                    let start = span[0].min(line.len() - 2);
-                    pair.copy_from_slice(&line[start..start + 2]);
+                    // SAFETY: starts never fall, so none of these is beyond `last`, from which two elements are left.
+                    pair.copy_from_slice(unsafe { line.get_unchecked(span[0]..span[0] + 2) });
                 }
             }
-            vectorize!(cpu, {
-                for ((out, &[a, b]), &[first, second]) in out.iter_mut().zip(&pairs).zip(weights) {
-                    *out = a * first + if second == T::ZERO { T::of(-0.0) } else { b * second };
-                }
-            });
+            let inputs = pairs.as_flattened().chunks_exact(2 * lanes).zip(weights.chunks_exact(2 * lanes));
+            for (out, (pairs, weights)) in out.chunks_exact_mut(lanes).zip(inputs) {
+                let ((a, b), (first, second)) = (unzipped(simd, pairs), unzipped(simd, weights));
+                (a * first + second.simd_eq(T::ZERO).select(nothing, b * second)).store_slice(out);
+            }
         }
         count
     }

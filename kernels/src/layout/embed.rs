@@ -1,6 +1,6 @@
 //! Places a tensor within a larger one of a constant, in one pass over that.
 
-use std::iter;
+use std::{cmp::Ordering, iter};
 
 use opsmith_core::layout::row_major;
 use smallvec::SmallVec;
@@ -78,26 +78,24 @@ fn embed(cpu: &Cpu, x: AnyView, spots: Spots, value: AnyView, out: AnyOut) -> Re
     let band_bytes = if copy::is_transposed(&x) { 32 * BAND_BYTES } else { BAND_BYTES };
     let cut = to.iter().position(|&stride| stride as usize * size <= band_bytes).unwrap_or(0);
     let (row, height, alone) = (to[cut] as usize, band_bytes / (to[cut] as usize * size), cpu.clone().with_threads(1));
+    let is_zero = copy::memory(value).0.iter().all(|&byte| byte == 0);
     cpu.for_rows(out.len() / row, (row * size).div_ceil(3), bytes_mut(out), |mut rows, mut out| {
         while !rows.is_empty() {
             let height = height.min(rows.len()).min(shape[cut] - rows.start % shape[cut]);
             let band;
             (band, out) = out.split_at_mut(height * row * size);
-            match value.as_bytes().is_some_and(|bytes| bytes.iter().all(|&byte| byte == 0)) {
-                true => band.fill(0),
-                false => {
-                    copy_axes(&alone, value, 0, band, &mut iter::once(Axis { extent: height * row, from: 0, to: 1 }))?
-                }
+            if is_zero {
+                band.fill(0);
+            } else {
+                copy_axes(&alone, value, 0, band, &mut iter::once(Axis { extent: height * row, from: 0, to: 1 }))?;
             }
             let (mut source, mut target, mut axes) = (0, 0, SmallVec::<[Axis; 5]>::new());
             for (axis, spot) in spots.iter().enumerate() {
-                let first = if axis > cut { 0 } else { rows.start * row / to[axis] as usize % shape[axis] };
-                let extent = if axis == cut {
-                    height
-                } else if axis < cut {
-                    1
-                } else {
-                    shape[axis]
+                let first = || rows.start * row / to[axis] as usize % shape[axis];
+                let (first, extent) = match axis.cmp(&cut) {
+                    Ordering::Less => (first(), 1),
+                    Ordering::Equal => (first(), height),
+                    Ordering::Greater => (0, shape[axis]),
                 };
                 let Some((index, position, extent)) = spot.clip(x.shape()[axis], first, extent) else { break };
                 source = from[axis].wrapping_mul(index as isize).wrapping_add(source);
