@@ -30,6 +30,8 @@ pub struct Node {
     pub counts: SmallVec<[usize; 3]>,
     /// The results, intermediates included.
     pub outputs: SmallVec<[ValueId; 2]>,
+    /// The positions of the inputs that no gradient flows to, because of `detach` or `no_grad`.
+    pub detached: Vec<usize>,
 }
 
 impl Node {
@@ -62,4 +64,6 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// The values that a caller gets.
     pub outputs: Vec<(String, ValueId)>,
+    /// The positions of the outputs that no gradient flows from.
+    pub detached: Vec<usize>,
 }
