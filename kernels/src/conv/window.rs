@@ -157,17 +157,10 @@ impl Window {
                     let (lanes, span) = (lanes_of::<T, _>(simd), (cols.len() - 1) * stride + 1);
                     let from = runs(&input[inside.input + cols.start * stride..], inside.rows, span, inside.step);
                     let to = MatrixMut::new(&mut staged[inside.staged + cols.start..], inside.rows, cols.len(), pitch);
-                    let evens = {
-                        #[inline(always)]
-                        |from: &[T], at: usize| {
-                            get_part(simd, &from[at.min(span)..]).unzip_low(get_part(simd, &from[(at + lanes).min(span)..]))
-                        }
-                    };
                     for (from, to) in from.zip(to.into_rows()) {
                         match stride {
                             1 => set_part(simd, to, get_part(simd, from)),
-                            2 => set_part(simd, to, evens(from, 0)),
-                            4 => set_part(simd, to, evens(from, 0).unzip_low(evens(from, 2 * lanes))),
+                            2 => set_part(simd, to, get_part(simd, from).unzip_low(get_part(simd, &from[lanes.min(span)..]))),
                             _ => to.iter_mut().enumerate().for_each(|(i, to)| *to = from[i * stride]),
                         }
                     }
