@@ -10,8 +10,7 @@ use crate::{Error, Files, Import, Interface, ROOT_NAMESPACE, Source, Spec};
 ///
 /// | File | Holds |
 /// | --- | --- |
-/// | `ops.rs` | The ops, for `include!` at the root of the crate |
-/// | `tests.rs` | A test for each op, for `include!` in an integration test |
+/// | `ops.rs` | The ops and a unit test of each, for `include!` at the root of the crate |
 /// | `docs/` | A page for each family |
 ///
 /// The spec may call the ops of `opsmith`, and of each direct dependency that has a `links` key and calls this too.
@@ -52,7 +51,6 @@ fn run() -> Result<(), Error> {
     let library = spec.check()?;
     let mut files = Files::default();
     files.insert("ops.rs", library.rust_module());
-    files.insert("tests.rs", library.rust_tests());
     files.insert("interface.json", library.interface().to_json());
     files.nest("docs", library.docs());
     files.write(&out)?;

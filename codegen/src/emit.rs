@@ -6,7 +6,7 @@ mod docs;
 mod expr;
 mod kernel;
 mod op;
-mod prose;
+pub(crate) mod prose;
 mod rule;
 mod samples;
 mod tensor;
@@ -107,6 +107,7 @@ impl Library {
         let families = vec![families.collect()];
         let (ops, samples) = (module("ops", families), module("samples", self.samples()));
         let defs = self.each().map(|entry| names::def_ident(&entry.signature.name));
+        let scope = self.scope();
         let declared = || self.each().filter(|entry| !entry.signature.backward_kernel);
         let types = declared().flat_map(|entry| {
             entry
@@ -118,30 +119,36 @@ impl Library {
         });
         let (extension_name, extension) = if self.is_root() { (None, quote!()) } else { self.extension_trait() };
         let extension_name = extension_name.into_iter();
+        let optional = (!self.is_root())
+            .then(|| quote!(#[allow(dead_code, unused_imports, reason = "a program need not use all of this")]));
         vec![
             quote! {
                 /// A struct, a function and a descriptor for each op.
                 #[allow(clippy::too_many_arguments, clippy::type_complexity, reason = "signatures are the spec's")]
                 #[allow(clippy::should_implement_trait, clippy::wrong_self_convention, clippy::upper_case_acronyms, clippy::enum_variant_names, reason = "names are the spec's")]
                 #[allow(clippy::approx_constant, clippy::excessive_precision, clippy::manual_range_contains, clippy::neg_cmp_op_on_partial_ord, clippy::nonminimal_bool, clippy::collapsible_if, clippy::eq_op, clippy::needless_bool, clippy::if_same_then_else, reason = "expressions are the spec's")]
+                #optional
                 pub mod ops #ops
             },
             quote! {
                 /// The inputs of each op's generated test.
                 #[allow(clippy::approx_constant, reason = "numbers are the spec's")]
+                #optional
                 pub mod samples #samples
             },
             quote! {
                 /// The op structs and their enums, for a glob import.
+                #optional
                 pub mod prelude {
                     pub use super::ops::{#(#types),*};
                     #(pub use super::#extension_name;)*
                 }
             },
-            self.scope(),
+            quote!(#optional #scope),
             extension,
             quote! {
                 /// Every op, for a registry. A program that never names this links only the ops that it calls.
+                #optional
                 pub static OPS: &[&scope::rt::OpDef] = &[#(&ops::#defs),*];
             },
         ]
@@ -165,20 +172,23 @@ impl Library {
         files.insert("build.rs", file([tensor::build_script()]));
         files.insert(
             "tests/ops.rs",
-            file([quote!(#![doc = " A test for each op, from its samples."])].into_iter().chain(self.tests())),
+            file(
+                [quote!(#![doc = " A test for each op, from its samples."])]
+                    .into_iter()
+                    .chain(self.tests(quote!(opsmith::samples))),
+            ),
         );
         files.insert("interface.json", self.interface().to_json());
         files
     }
 
-    /// A downstream crate's ops, as one file for `include!` at its root.
+    /// A downstream crate's ops and their unit tests, as one file for `include!` at its root.
     pub fn rust_module(&self) -> String {
-        file(self.root(|_, items| quote!({ #(#items)* })))
-    }
-
-    /// A test for each of a downstream crate's ops, as one file for `include!` in an integration test.
-    pub fn rust_tests(&self) -> String {
-        file(self.tests())
+        let tests = self.tests(quote!(super));
+        file(self.root(|path, items| {
+            let tests = (path == "samples").then(|| quote!(#[cfg(test)] mod tests { #(#tests)* }));
+            quote!({ #(#items)* #tests })
+        }))
     }
 
     /// The JSON Schemas of the spec files, for editors.

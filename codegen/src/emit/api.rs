@@ -375,6 +375,7 @@ impl Library {
         let name = format_ident!("{}Ext", names::type_name(&self.catalog.own.namespace));
         let items = quote! {
             #[allow(clippy::too_many_arguments, clippy::type_complexity, clippy::wrong_self_convention, reason = "signatures are the spec's")]
+            #[allow(dead_code, reason = "a program need not call every op")]
             mod methods {
                 use super::scope::*;
 

@@ -66,7 +66,7 @@ fn fence_for(text: &str, shortest: usize) -> String {
 }
 
 /// `text` as code within a line.
-pub(super) fn code(text: &str) -> String {
+pub(crate) fn code(text: &str) -> String {
     let (text, fence) = (visible(text).split_whitespace().collect::<Vec<_>>().join(" "), fence_for(text, 1));
     if fence.len() == 1 { format!("`{text}`") } else { format!("{fence} {text} {fence}") }
 }

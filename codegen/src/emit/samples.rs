@@ -1,7 +1,7 @@
 //! Each op's samples as data, and the test that runs them.
 
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote};
+use quote::quote;
 
 use super::{Entry, types};
 use crate::{
@@ -106,14 +106,14 @@ impl Library {
         [head, all].into_iter().chain(statics).collect()
     }
 
-    pub(super) fn tests(&self) -> Vec<TokenStream> {
-        let library = format_ident!("{}", self.catalog.own.namespace);
+    /// A test for each op, where `module` is the path of the samples.
+    pub(super) fn tests(&self, module: TokenStream) -> Vec<TokenStream> {
         let test = |entry: Entry| {
             let (name, samples) = (names::ident(&entry.signature.name), names::samples_ident(&entry.signature.name));
             quote! {
                 #[test]
                 fn #name() {
-                    opsmith::testing::assert_op(&#library::samples::#samples);
+                    opsmith::testing::assert_op(&#module::#samples);
                 }
             }
         };

@@ -69,8 +69,9 @@ pub(super) fn signature(
     for (name, rule) in fields.pairs("types", errors) {
         errors.keep(rule.text().and_then(|rule| set_type(&mut op, name, rule)));
     }
+    let declared_only = fields.flag("unimplemented", errors) == Some(true);
     for (name, source) in fields.pairs("inplace", errors) {
-        errors.keep(source.text().and_then(|source| set_inplace(&mut op, name, source)));
+        errors.keep(source.text().and_then(|source| set_inplace(&mut op, name, source, declared_only)));
     }
     errors.keep(check_whole(&op, fields))?;
     dtypes.map(|_| op)
@@ -228,12 +229,14 @@ fn set_type(op: &mut Signature, name: Text, rule: Text) -> Checked<()> {
     }
 }
 
-fn set_inplace(op: &mut Signature, name: Text, source: Text) -> Checked<()> {
+fn set_inplace(op: &mut Signature, name: Text, source: Text, declared_only: bool) -> Checked<()> {
     let at = position(source, &op.name, "tensor input", op.inputs().map(|input| input.name.as_str()))?;
     let (Arg { ty, dtype, shape_only, .. }, taken) =
         (input(op, source)?.clone(), op.outputs.iter().any(|output| output.inplace == Some(at)));
     let output = output(op, name)?;
-    if ty != Ty::Tensor || shape_only || output.list || output.dtype != dtype || taken {
+    // With no kernel to bind, an optional input or a pair of lists may be declared too.
+    let fits = if declared_only { *ty.present() == output.ty() } else { ty == Ty::Tensor && !output.list };
+    if !fits || shape_only || output.dtype != dtype || taken {
         let hint = "both must be single tensors of one dtype, and an input has one buffer to give";
         return Err(mistake(
             source.span,
