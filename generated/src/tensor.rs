@@ -35,7 +35,7 @@ impl Tensor {
     }
     /// The same elements, as a constant that no gradient flows through.
     pub fn detach(&self) -> Self {
-        Self(self.data().clone().into())
+        Self(rt::trace::detached(&self.0))
     }
     /// The same elements on `device`. Gradients flow back through the move.
     pub fn to(&self, device: &rt::Device) -> rt::Result<Self> {

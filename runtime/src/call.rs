@@ -79,6 +79,20 @@ pub fn call_list<T: From<Value>>(outputs: Outputs) -> Vec<T> {
 
 /// [`call`], on `device` if no operand is on another.
 pub fn call_on(op: &dyn Op, operands: &mut [Operand], counts: &[usize], device: &Device) -> Result<Outputs> {
+    let (mut outputs, def) = (call_with_intermediates(op, operands, counts, device)?, op.def());
+    if let hidden @ 1.. = def.intermediates() {
+        outputs.truncate(def.outputs.len() - hidden);
+    }
+    Ok(outputs)
+}
+
+/// [`call_on`], keeping the outputs that only a backward kernel reads, as a graph must.
+pub fn call_with_intermediates(
+    op: &dyn Op,
+    operands: &mut [Operand],
+    counts: &[usize],
+    device: &Device,
+) -> Result<Outputs> {
     if let Some(Operand::Failed(error)) = operands.iter().find(|operand| matches!(operand, Operand::Failed(_))) {
         return Err(error.clone());
     }
@@ -190,7 +204,7 @@ fn dispatch(op: &dyn Op, operands: &mut [Operand], counts: &[usize], home: &Devi
         return fusion::record(op, dtype, operands, counts);
     }
     if survey.tracked && matches!(def.gradient, Gradient::Composite) {
-        return visible(op, survey.device.as_home(|| op.composite(Taken::from_operands(operands, counts)?))?);
+        return survey.device.as_home(|| op.composite(Taken::from_operands(operands, counts)?));
     }
     let recording = survey.tracked.then(|| tape::Recording::start(op, operands, counts));
     let mut outputs = if def.body == Body::Unimplemented && !survey.traced {
@@ -205,12 +219,6 @@ fn dispatch(op: &dyn Op, operands: &mut [Operand], counts: &[usize], home: &Devi
     if let Some(recording) = recording {
         recording.finish(&mut outputs);
     }
-    visible(op, outputs)
-}
-
-#[inline]
-fn visible(op: &dyn Op, mut outputs: Outputs) -> Result<Outputs> {
-    outputs.truncate(outputs.len().saturating_sub(op.def().intermediates()));
     Ok(outputs)
 }
 

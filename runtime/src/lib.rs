@@ -23,8 +23,8 @@ mod value;
 pub use args::{Args, KernelCall, Slot, Taken};
 pub use attr::{Arg, Attr, AttrReader, AttrType, Ints};
 pub use call::{
-    Flat, call, call_array, call_list, call_on, call_one, infer, infer_array, infer_composite, infer_elementwise,
-    infer_list, infer_op, run_into,
+    Flat, call, call_array, call_list, call_on, call_one, call_with_intermediates, infer, infer_array, infer_composite,
+    infer_elementwise, infer_list, infer_op, run_into,
 };
 pub use def::{
     Arity, AttrDef, Body, Composite, Effect, Gradient, InputDef, InputType, OpDef, OutputDef, Reads, Rule, SparsePart,

@@ -72,6 +72,11 @@ impl Backward<'_> {
         self.wanted[span(self.counts, input)].contains(&true)
     }
 
+    /// Whether the gradient of each tensor of an input is asked for.
+    pub fn wants_each(&self, input: usize) -> &[bool] {
+        &self.wanted[span(self.counts, input)]
+    }
+
     /// Sets the gradient of an input, or of each tensor of a list, where it is asked for.
     pub fn set(&mut self, input: usize, gradient: impl Into<Value>) {
         let positions = span(self.counts, input);

@@ -20,7 +20,7 @@ const SLOT_BYTES: usize = 4096;
 #[derive(Clone, Copy)]
 pub(super) enum Place {
     Slot(usize),
-    Output(*mut u8),
+    Output(usize),
 }
 
 pub(super) struct Action {
@@ -52,7 +52,7 @@ impl Constant {
 /// A value that is copied to an output when its block is done.
 pub(super) struct Store {
     pub node: usize,
-    pub first: *mut u8,
+    pub sink: usize,
     pub size: usize,
     pub in_place: bool,
 }
@@ -71,9 +71,6 @@ pub(super) struct Plan {
     /// The work per element.
     pub cost: usize,
 }
-
-// SAFETY: the inputs are only read, and threads write disjoint blocks of the outputs.
-unsafe impl Sync for Plan {}
 
 /// Marks a value that no sink needs.
 const DEAD: usize = 0;
@@ -107,7 +104,7 @@ fn kept_node(nodes: &[(Node, DType)], (reg, out): &Sink, shape: &[usize]) -> Res
 
 impl Plan {
     /// `shape` is not empty.
-    pub fn new(cpu: &Cpu, program: &Program, shape: &[usize], sources: &[Source], sinks: &mut [Sink]) -> Result<Self> {
+    pub fn new(cpu: &Cpu, program: &Program, shape: &[usize], sources: &[Source], sinks: &[Sink]) -> Result<Self> {
         let nodes = program.nodes();
         let kept: SmallVec<[usize; 4]> =
             sinks.iter().map(|sink| kept_node(nodes, sink, shape)).collect::<Result<_>>()?;
@@ -133,8 +130,8 @@ impl Plan {
             ensure!(view.dtype() == dtype, DType, "input {number} is {}; expected {dtype}", view.dtype());
             strides.push(layout::broadcast_strides(view.shape(), &view.strides(), shape)?);
             traffic = traffic.saturating_add(view.len() * dtype.size());
-            let (first, size, access) = (view.as_ptr(), dtype.size(), Access::Contiguous);
-            inputs.push(Input { node, first, size, strides: Strides::new(), access, slot: 0 });
+            let (source, size, access) = (number, dtype.size(), Access::Contiguous);
+            inputs.push(Input { node, source, size, strides: Strides::new(), access, slot: 0 });
         }
         for (_, out) in sinks.iter().filter(|(_, out)| out.shape() != shape) {
             strides.push(layout::broadcast_strides(out.shape(), &layout::row_major(out.shape()), shape)?);
@@ -164,13 +161,12 @@ impl Plan {
             }
             input.strides = strides;
         }
-        for (sink, ((_, out), node)) in sinks.iter_mut().zip(kept).enumerate() {
+        for (sink, ((_, out), node)) in sinks.iter().zip(kept).enumerate() {
             let in_place = sources.iter().any(|source| matches!(source, Source::Output(number) if *number == sink));
-            let mut store = Store { node, first: out.as_mut_ptr(), size: nodes[node].1.size(), in_place };
+            let store = Store { node, sink, size: nodes[node].1.size(), in_place };
             if out.shape() != shape {
-                let sum = Sum::new(node, sink, nodes[node].1, &mut plan.walk, &strides.next().unwrap_or_default())?;
+                let sum = Sum::new(node, sink, nodes[node].1, &mut plan.walk, &strides.next().unwrap_or_default());
                 let is_stored = sum.partials == Partials::None;
-                store.first = sum.first;
                 plan.sums.push(sum);
                 if !is_stored {
                     continue;
@@ -184,6 +180,14 @@ impl Plan {
             plan.walk.lift_block_limit();
         }
         Ok(plan)
+    }
+
+    /// Whether each sink that overwrites one of `sources` was planned to.
+    pub fn allows_overwriting(&self, sources: &[Source]) -> bool {
+        sources.iter().all(|source| match *source {
+            Source::View(_) => true,
+            Source::Output(sink) => self.stores.iter().any(|store| store.sink == sink && store.in_place),
+        })
     }
 
     fn place_values(&mut self, cpu: &Cpu, nodes: &[(Node, DType)], last_use: &[usize]) {
@@ -202,7 +206,7 @@ impl Plan {
             };
             let direct = self.stores.iter().position(|store| store.node == node && !store.in_place && !self.streams);
             let place = if let Some(store) = direct {
-                Place::Output(self.stores.remove(store).first)
+                Place::Output(self.stores.remove(store).sink)
             } else if let Some((slot, until)) = temporaries.iter_mut().find(|(_, until)| *until < node) {
                 *until = last_use[node];
                 Place::Slot(*slot)

@@ -27,15 +27,16 @@ pub(super) struct Sum {
     pub node: usize,
     pub sink: usize,
     pub partials: Partials,
-    memory: Dense,
-    pub first: *mut u8,
-    /// The sink's shape, along the axes of `memory`.
+    dtype: DType,
+    /// The shape of the partial sums.
+    shape: Extents,
+    /// The sink's shape, along the same axes.
     target: Extents,
 }
 
 impl Sum {
     /// `strides` are those of the sink along the walk's axes, so that they are zero where it is summed.
-    pub fn new(node: usize, sink: usize, dtype: DType, walk: &mut Walk, strides: &[isize]) -> Result<Self> {
+    pub fn new(node: usize, sink: usize, dtype: DType, walk: &mut Walk, strides: &[isize]) -> Self {
         let mut shape = Extents::from_slice(walk.shape());
         let target = shape.iter().zip(strides).map(|(&extent, &stride)| if stride == 0 { 1 } else { extent }).collect();
         let last = shape.len() - 1;
@@ -51,28 +52,32 @@ impl Sum {
             }
             _ => Partials::None,
         };
-        let mut memory = Dense::allocate(dtype, shape.as_slice().into())?;
-        Ok(Self { node, sink, partials, first: memory.out()?.as_mut_ptr(), memory, target })
+        Self { node, sink, partials, dtype, shape, target }
+    }
+
+    /// Memory for one run's partial sums.
+    pub fn allocate(&self) -> Result<Dense> {
+        Dense::allocate(self.dtype, self.shape.as_slice().into())
     }
 
     /// Adds a block of the value into the partial sums.
     ///
     /// # Safety
-    /// `values` must hold the block, and a stripe's blocks must come in order, on one thread.
+    /// `values` must hold the block and `first` the partial sums. A stripe's blocks must come in order, on one thread.
     #[inline]
-    pub unsafe fn add(&self, cpu: &Cpu, walk: &Walk, block: Block, values: *const u8) {
+    pub unsafe fn add(&self, cpu: &Cpu, walk: &Walk, block: Block, values: *const u8, first: *mut u8) {
         // SAFETY: the caller's promise, for the dtype that the partial sums have.
         unsafe {
-            match (self.partials, self.memory.dtype()) {
+            match (self.partials, self.dtype) {
                 (Partials::None, _) => {}
-                (_, DType::Float32) => self.add_as::<f32>(cpu, walk, block, values),
-                _ => self.add_as::<f64>(cpu, walk, block, values),
+                (_, DType::Float32) => self.add_as::<f32>(cpu, walk, block, values, first.cast()),
+                _ => self.add_as::<f64>(cpu, walk, block, values, first.cast()),
             }
         }
     }
 
-    unsafe fn add_as<T: Real>(&self, cpu: &Cpu, walk: &Walk, block: Block, values: *const u8) {
-        let (first, columns) = (self.first.cast::<T>(), block.len / block.rows);
+    unsafe fn add_as<T: Real>(&self, cpu: &Cpu, walk: &Walk, block: Block, values: *const u8, first: *mut T) {
+        let columns = block.len / block.rows;
         // SAFETY: the caller's promise.
         let rows = unsafe { slice::from_raw_parts(values.cast::<T>(), block.len) }.chunks_exact(columns);
         if self.partials == Partials::OfRows {
@@ -101,9 +106,9 @@ impl Sum {
     }
 
     /// Sums the partial sums into the sink.
-    pub fn finish(&self, cpu: &Cpu, out: &mut AnyOut) -> Result<()> {
+    pub fn finish(&self, cpu: &Cpu, partials: &Dense, out: &mut AnyOut) -> Result<()> {
         // SAFETY: the same memory, under a shape with the same elements.
-        sum_into(cpu, self.memory.view(), unsafe { AnyOut::from_raw(out.dtype(), out.as_mut_ptr(), &self.target) })
+        sum_into(cpu, partials.view(), unsafe { AnyOut::from_raw(out.dtype(), out.as_mut_ptr(), &self.target) })
     }
 }
 

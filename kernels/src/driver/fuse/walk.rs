@@ -27,7 +27,8 @@ pub(super) enum Access {
 
 pub(super) struct Input {
     pub node: usize,
-    pub first: *const u8,
+    /// Its number among the sources.
+    pub source: usize,
     pub size: usize,
     /// Along the walk's merged axes.
     pub strides: Strides,
@@ -132,19 +133,20 @@ impl Walk {
         })
     }
 
-    pub fn reader<'a>(&'a self, input: &'a Input, first_unit: usize) -> Reader<'a> {
+    pub fn reader<'a>(&'a self, input: &'a Input, first: *const u8, first_unit: usize) -> Reader<'a> {
         let outer = if input.access == Access::Contiguous { 0 } else { self.shape.len() - 1 };
         let (row, column) = self.position(first_unit);
         let mut rows = Offsets::new(&self.shape[..outer], &input.strides[..outer], row..self.rows);
         let row = if column == 0 { 0 } else { rows.next().unwrap_or(0) };
         let same_rows = input.strides[..outer].iter().all(|&stride| stride == 0);
-        Reader { input, width: self.width, rows, row, same_rows, held: (0, 0) }
+        Reader { input, first, width: self.width, rows, row, same_rows, held: (0, 0) }
     }
 }
 
 /// One thread's position in one input.
 pub(super) struct Reader<'a> {
     input: &'a Input,
+    first: *const u8,
     width: usize,
     rows: Offsets<'a>,
     /// The offset of the current row.
@@ -162,7 +164,7 @@ impl Reader<'_> {
     /// Blocks must come in the walk's order, and a gathered input's `slot` must hold a block and be left alone.
     #[inline]
     pub unsafe fn read(&mut self, block: Block, slot: *mut u8) -> *const u8 {
-        let Input { first, size, access, ref strides, .. } = *self.input;
+        let (first, &Input { size, access, ref strides, .. }) = (self.first, self.input);
         if access == Access::Contiguous {
             return first.wrapping_add(block.start * size);
         }
