@@ -1,0 +1,181 @@
+//! Applies a [`Rule`] to every parameter of a model.
+
+use opsmith_runtime::ensure;
+
+use super::{Fill, Init, Module, Param, Progress, Rule, Visitor, param::Content};
+use crate::{
+    Result, Tensor,
+    autograd::{backward, no_grad},
+    checkpoint::about,
+    ops,
+};
+
+/// Scales `gradients` by one factor, so that their L2 norm taken together is at most `max_norm`. Returns them, and the
+/// norm that they had. Sparse ones stay sparse.
+pub fn clip_by_global_norm(gradients: Vec<Tensor>, max_norm: f64) -> Result<(Vec<Tensor>, Tensor)> {
+    ensure!(max_norm > 0.0, Argument, "`max_norm` is {max_norm}; expected more than 0");
+    let Some(device) = gradients.first().map(|first| first.device().clone()) else {
+        return Ok((gradients, Tensor::scalar(0f32)));
+    };
+    let sum_of_squares = |gradient: &Tensor| {
+        let values = match gradient.is_sparse() {
+            true => gradient.merge_selected_rows()?.get_tensor_from_selected_rows()?,
+            false => gradient.clone(),
+        };
+        ops::sum(ops::square(ops::cast(values, gradient.dtype().wide())), [], false)?.to(&device)
+    };
+    let norm = ops::sqrt(ops::add_n(&gradients.iter().map(sum_of_squares).collect::<Result<Vec<_>>>()?))?;
+    let factor = ops::reciprocal(ops::maximum(&norm / max_norm, 1))?;
+    let clipped = gradients.into_iter().map(|gradient| ops::scale(gradient, &factor, 0));
+    Ok((clipped.collect::<Result<_>>()?, norm))
+}
+
+/// A parameter, and what the rule keeps for it.
+struct Entry {
+    name: String,
+    param: Param,
+    slots: Vec<Param>,
+}
+
+impl Entry {
+    /// Does all that can be refused, while no parameter has changed.
+    fn prepare(&self, gradient: &Tensor) -> Result<()> {
+        let (param, dtype) = (self.param.get()?, gradient.dtype());
+        self.param.check_meta(gradient.meta()).map_err(|error| error.context("its gradient"))?;
+        self.param.check_writable_from(gradient)?;
+        ensure!(dtype.is_float(), DType, "it is {dtype}; optimizers take float dtypes");
+        let (here, there) = (param.device(), gradient.device());
+        ensure!(here == there, Device, "it is on {here}, but its gradient is on {there}");
+        self.slots.iter().try_for_each(|slot| {
+            slot.check_writable_from(&param)?;
+            slot.to(here)?;
+            slot.get().map(drop)
+        })
+    }
+
+    fn update(&self, rule: &dyn Rule, gradient: Tensor, at: &Progress) -> Result<()> {
+        self.param.update(|param| {
+            let slots = self.slots.iter().map(Param::get).collect::<Result<_>>()?;
+            self.slots.iter().for_each(|slot| drop(slot.swap(Content::Taken)));
+            let (param, slots) = rule.update(param, gradient, slots, at)?;
+            self.slots.iter().zip(slots).for_each(|(slot, value)| slot.store(value));
+            Ok(param)
+        })
+    }
+}
+
+/// Trains the parameters of a model, each in place unless something else holds its tensor.
+///
+/// It is a [`Module`] whose buffers are its step count, its learning rate and the rule's slots, so it is saved, loaded
+/// and traced as a model is.
+pub struct Optimizer {
+    rule: Box<dyn Rule>,
+    entries: Vec<Entry>,
+    step: Param,
+    learning_rate: Param,
+    max_norm: Option<f64>,
+}
+
+impl Optimizer {
+    /// An optimizer for the parameters of `model`. It allocates nothing before its first step.
+    pub fn new(model: &(impl Module + ?Sized), rule: impl Rule, learning_rate: f64) -> Result<Self> {
+        // A trial on one number lets the rule's op refuse its settings now, and not when it holds a parameter.
+        let (zero, step) = (Tensor::scalar(0f32), Tensor::scalar(1i64));
+        let at = Progress { learning_rate: rate(learning_rate)?, step };
+        rule.update(zero.clone(), zero.clone(), vec![zero; rule.slots().len()], &at)?;
+
+        let entry = |(name, param): (String, &Param)| {
+            let mut init = Init::lazy(0).dtype(param.meta().dtype).device(&param.device());
+            let slots = rule.slots().iter().map(|_| init.buffer(param.shape(), Fill::Constant(0.0)));
+            Ok(Entry { name, param: param.share(), slots: slots.collect::<Result<_>>()? })
+        };
+        Ok(Self {
+            entries: model.parameters().into_iter().map(entry).collect::<Result<_>>()?,
+            rule: Box::new(rule),
+            step: Param::buffer(Tensor::scalar(0i64)),
+            learning_rate: Param::buffer(at.learning_rate),
+            max_norm: None,
+        })
+    }
+
+    /// Clips the gradients of each step with [`clip_by_global_norm`].
+    pub fn clip_norm(self, max_norm: f64) -> Self {
+        Self { max_norm: Some(max_norm), ..self }
+    }
+
+    /// Sets the learning rate of the steps to come.
+    pub fn set_learning_rate(&self, learning_rate: f64) -> Result<()> {
+        self.learning_rate.set(rate(learning_rate)?)
+    }
+
+    /// The learning rate.
+    pub fn learning_rate(&self) -> Result<f64> {
+        self.learning_rate.get()?.item()
+    }
+
+    /// How many steps have been taken.
+    pub fn steps(&self) -> Result<i64> {
+        self.step.get()?.item()
+    }
+
+    fn trainable(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.param.is_trainable())
+    }
+
+    /// The values of the parameters that are not frozen, in the order in which [`apply`](Self::apply) takes gradients.
+    pub fn targets(&self) -> Result<Vec<Tensor>> {
+        self.trainable().map(|entry| entry.param.get().map_err(about(&entry.name))).collect()
+    }
+
+    /// Takes one step down the gradient of `loss`, which has one element.
+    pub fn step(&self, loss: Tensor) -> Result<()> {
+        ensure!(
+            loss.is_tracked(),
+            Gradient,
+            "the loss is not tracked; is the model frozen, or did it run in `no_grad`?"
+        );
+        let gradients = backward(loss, self.targets()?)?;
+        self.apply(gradients)
+    }
+
+    /// Takes one step, given a dense or sparse gradient for each of the [`targets`](Self::targets). If one does not
+    /// fit, nothing changes.
+    pub fn apply(&self, mut gradients: Vec<Tensor>) -> Result<()> {
+        let entries: Vec<_> = self.trainable().collect();
+        let (given, expected) = (gradients.len(), entries.len());
+        ensure!(given == expected, Argument, "got {given} gradients for {expected} parameters");
+        no_grad(|| {
+            let at = Progress { learning_rate: self.learning_rate.get()?, step: (self.step.get()? + 1)? };
+            ensure!(at.step.is_traced() || at.step.item::<i64>()? > 0, Argument, "the step count is negative");
+            for (entry, gradient) in entries.iter().zip(&gradients) {
+                entry.prepare(gradient).map_err(about(&entry.name))?;
+                // A graph that took these as constants would repeat one step for ever.
+                self.step.check_writable_from(gradient)?;
+            }
+            if let Some(max_norm) = self.max_norm {
+                gradients = clip_by_global_norm(gradients, max_norm)?.0;
+            }
+            for (entry, gradient) in entries.iter().zip(gradients) {
+                entry.update(&*self.rule, gradient, &at).map_err(about(&entry.name))?;
+            }
+            self.step.set(at.step)
+        })
+    }
+}
+
+fn rate(value: f64) -> Result<Tensor> {
+    ensure!(value.is_finite() && value >= 0.0, Argument, "the learning rate is {value}; expected a number from 0 up");
+    Ok(Tensor::scalar(value))
+}
+
+impl Module for Optimizer {
+    fn visit<'a>(&'a self, visitor: &mut Visitor<'a>) {
+        visitor.child("step", &self.step);
+        visitor.child("learning_rate", &self.learning_rate);
+        for Entry { name, slots, .. } in &self.entries {
+            for (slot_name, slot) in self.rule.slots().iter().zip(slots) {
+                visitor.child(format_args!("{name}.{slot_name}"), slot);
+            }
+        }
+    }
+}
