@@ -355,6 +355,13 @@
     - {x: {shape: [5], range: [3.5, 5]}}
     - {x: {shape: [], range: [-5, -3.5]}}
 
+- op: snake
+  family: elementwise
+  doc: A periodic activation.
+  args: (Tensor x, float alpha = 1.0)
+  dtypes: [float]
+  composite: x + square(sin(alpha * x)) / alpha
+
 - op: isnan
   family: elementwise
   doc: Tells whether each element is NaN.

@@ -5,7 +5,7 @@
 
 use std::{
     alloc::{self, Layout},
-    cell::RefCell,
+    cell::Cell,
     marker::PhantomData,
     mem::ManuallyDrop,
     ops::{Deref, DerefMut},
@@ -14,7 +14,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use crate::{DType, Element, Result, error};
+use crate::{DType, Element, Error, Result, error};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
@@ -25,14 +25,19 @@ const SMALL_PER_CLASS: usize = 16;
 /// Keeps the search of the shared cache short.
 const MAX_CACHED_BLOCKS: usize = 1024;
 
-/// One allocation.
-struct Block {
+/// What lies just before a block's data.
+struct Header {
     allocation: NonNull<u8>,
-    data: NonNull<u8>,
     capacity: usize,
     /// Whether every byte is 0 or 1.
     bools: bool,
+    /// While the block is in a thread's cache: the next one there, and how many follow.
+    next: Option<Block>,
+    following: usize,
 }
+
+/// One allocation, as the address of its data. A single pointer stays in a register, which shows in a small op.
+struct Block(NonNull<u8>);
 
 // SAFETY: a block owns its memory.
 unsafe impl Send for Block {}
@@ -46,26 +51,49 @@ impl Block {
 
     /// Aligned by hand, since the allocator would clear an aligned block itself and so touch every page.
     fn layout(capacity: usize) -> Option<Layout> {
-        Layout::from_size_align(capacity.checked_add(Self::alignment(capacity))?, 1).ok()
+        Layout::from_size_align(capacity.checked_add(size_of::<Header>() + Self::alignment(capacity))?, 1).ok()
     }
 
     fn new(capacity: usize) -> Option<Self> {
         // SAFETY: the layout's size is not zero.
         let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(Self::layout(capacity)?) })?;
-        let padding = allocation.addr().get().wrapping_neg() % Self::alignment(capacity);
-        // SAFETY: the allocation has room for the padding.
-        let data = unsafe { allocation.add(padding) };
+        let padding = (allocation.addr().get() + size_of::<Header>()).wrapping_neg() % Self::alignment(capacity);
+        // SAFETY: the allocation has room for the padding and the header, which ends where the aligned data starts.
+        let data = unsafe {
+            let header = allocation.add(padding).cast::<Header>();
+            header.write(Header { allocation, capacity, bools: true, next: None, following: 0 });
+            header.add(1).cast::<u8>()
+        };
         #[cfg(target_os = "linux")]
         if capacity >= HUGE_PAGE {
             // SAFETY: the range is ours, and the advice changes no contents. It may be refused, which costs only speed.
             unsafe { libc::madvise(data.as_ptr().cast(), capacity, libc::MADV_HUGEPAGE) };
         }
-        Some(Self { allocation, data, capacity, bools: true })
+        Some(Self(data))
+    }
+}
+
+impl Deref for Block {
+    type Target = Header;
+
+    #[inline]
+    fn deref(&self) -> &Header {
+        // SAFETY: `new` wrote the header there.
+        unsafe { self.0.cast::<Header>().sub(1).as_ref() }
+    }
+}
+
+impl DerefMut for Block {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Header {
+        // SAFETY: as in `deref`, and the block is ours alone.
+        unsafe { self.0.cast::<Header>().sub(1).as_mut() }
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
+        drop(self.next.take());
         if let Some(layout) = Self::layout(self.capacity) {
             // SAFETY: `new` allocated this with the same layout.
             unsafe { alloc::dealloc(self.allocation.as_ptr(), layout) };
@@ -74,12 +102,43 @@ impl Drop for Block {
 }
 
 thread_local! {
-    static SMALL_BLOCKS: RefCell<[Vec<Block>; SMALL_CLASSES]> = const { RefCell::new([const { Vec::new() }; SMALL_CLASSES]) };
+    /// The first free block of each size.
+    static SMALL_BLOCKS: [Cell<Option<Block>>; SMALL_CLASSES] = const { [const { Cell::new(None) }; SMALL_CLASSES] };
 }
 
 #[inline]
 fn small_class(capacity: usize) -> usize {
     (capacity / CACHE_LINE).trailing_zeros() as usize
+}
+
+#[inline]
+fn take_small(bytes: usize) -> Option<Block> {
+    let capacity = bytes.max(CACHE_LINE).next_power_of_two();
+    let pop = |class: &Cell<Option<Block>>| {
+        let mut block = class.take()?;
+        class.set(block.next.take());
+        Some(block)
+    };
+    SMALL_BLOCKS
+        .try_with(|classes| pop(&classes[small_class(capacity)]))
+        .ok()
+        .flatten()
+        .or_else(|| Block::new(capacity))
+}
+
+#[inline]
+fn release_small(mut block: Block) {
+    // A thread that is ending has no cache, and the block is freed with the closure.
+    let _ = SMALL_BLOCKS.try_with(|classes| {
+        let class = &classes[small_class(block.capacity)];
+        let first = class.take();
+        block.following = first.as_ref().map_or(0, |first| first.following + 1);
+        if block.following == SMALL_PER_CLASS {
+            return class.set(first);
+        }
+        block.next = first;
+        class.set(Some(block));
+    });
 }
 
 /// Large blocks that no tensor uses, oldest first.
@@ -104,6 +163,7 @@ impl Cache {
     }
 }
 
+#[inline(never)]
 fn take_large(bytes: usize, bools: bool) -> Option<Block> {
     // Eight sizes to each doubling waste at most an eighth, and let tensors of similar sizes share blocks.
     let capacity = bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 3))?;
@@ -123,6 +183,7 @@ fn take_large(bytes: usize, bools: bool) -> Option<Block> {
     Some(block)
 }
 
+#[inline(never)]
 fn release_large(block: Block) {
     let mut shared = cache();
     shared.in_use -= block.capacity;
@@ -137,47 +198,39 @@ fn release_large(block: Block) {
 /// Memory for valid elements of one dtype, which returns to a cache when dropped.
 pub(crate) struct Buffer(ManuallyDrop<Block>);
 
+#[cold]
+fn out_of_memory(bytes: usize) -> Error {
+    error!(Memory, "cannot allocate {bytes} bytes")
+}
+
 impl Buffer {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(dtype: DType, count: usize) -> Result<Self> {
-        let (bytes, bools) = (count.saturating_mul(dtype.size()), dtype == DType::Bool);
-        let block = if bytes <= SMALL {
-            let capacity = bytes.max(CACHE_LINE).next_power_of_two();
-            let cached = SMALL_BLOCKS.try_with(|classes| classes.borrow_mut()[small_class(capacity)].pop());
-            cached.ok().flatten().or_else(|| Block::new(capacity))
-        } else {
-            take_large(bytes, bools)
-        };
-        let mut block = block.ok_or_else(|| error!(Memory, "cannot allocate {bytes} bytes"))?;
+        let bytes = count.saturating_mul(dtype.size());
+        Self::take(bytes, dtype == DType::Bool).ok_or_else(|| out_of_memory(bytes))
+    }
+
+    fn take(bytes: usize, bools: bool) -> Option<Self> {
+        let mut block = if bytes <= SMALL { take_small(bytes) } else { take_large(bytes, bools) }?;
         if bools && !block.bools {
             // SAFETY: the block has `capacity` bytes.
-            unsafe { block.data.write_bytes(0, block.capacity) };
+            unsafe { block.0.write_bytes(0, block.capacity) };
         }
         block.bools = bools;
-        Ok(Self(ManuallyDrop::new(block)))
+        Some(Self(ManuallyDrop::new(block)))
     }
 
     #[inline]
     pub(crate) fn as_ptr(&self) -> *mut u8 {
-        self.0.data.as_ptr()
+        self.0.0.as_ptr()
     }
 }
 
 impl Drop for Buffer {
-    #[inline]
     fn drop(&mut self) {
         // SAFETY: the block is taken once, here.
         let block = unsafe { ManuallyDrop::take(&mut self.0) };
-        if block.capacity > SMALL {
-            return release_large(block);
-        }
-        // A thread that is ending has no cache, and the block is freed with the closure.
-        let _ = SMALL_BLOCKS.try_with(|classes| {
-            let class = &mut classes.borrow_mut()[small_class(block.capacity)];
-            if class.len() < SMALL_PER_CLASS {
-                class.push(block);
-            }
-        });
+        if block.capacity <= SMALL { release_small(block) } else { release_large(block) }
     }
 }
 
@@ -241,7 +294,7 @@ pub mod memory {
     /// Frees every buffer in the shared cache and in the calling thread's.
     pub fn empty_cache() {
         cache().shrink_to(0);
-        SMALL_BLOCKS.with_borrow_mut(|classes| classes.fill_with(Vec::new));
+        SMALL_BLOCKS.with(|classes| classes.iter().for_each(|class| class.set(None)));
     }
 
     /// The bytes that the shared cache holds now.

@@ -40,6 +40,35 @@ fn known(shape: &Shape) -> Result<&[usize]> {
     shape.known().ok_or_else(|| error!(Shape, "a tensor with data cannot have the shape {shape}"))
 }
 
+/// Builds a tensor field by field, straight in its `Arc`. Moving a value that was just written stalls the processor,
+/// and those stalls would be most of a small op's time. With no `strides`, it is row-major.
+#[inline(always)]
+fn share(
+    dtype: DType,
+    shape: &Shape,
+    strides: Option<&Strides>,
+    (first, len, contiguous): (*mut u8, usize, bool),
+    owner: Owner,
+) -> Arc<Dense> {
+    let shared = Arc::<Dense>::new_uninit();
+    let dense = Arc::as_ptr(&shared).cast_mut().cast::<Dense>();
+    // SAFETY: nothing else has the `Arc` yet, and every field is written before it is assumed to be.
+    unsafe {
+        (&raw mut (*dense).meta.dtype).write(dtype);
+        (&raw mut (*dense).meta.kind).write(Kind::Dense);
+        shape.clone_to(&raw mut (*dense).meta.shape);
+        match strides {
+            Some(strides) => layout::clone_small_to(strides, &raw mut (*dense).strides),
+            None => layout::row_major_to(shape.extents(), &raw mut (*dense).strides),
+        }
+        (&raw mut (*dense).first).write(first);
+        (&raw mut (*dense).len).write(len);
+        (&raw mut (*dense).contiguous).write(contiguous);
+        (&raw mut (*dense).owner).write(owner);
+        shared.assume_init()
+    }
+}
+
 impl Dense {
     /// A row-major tensor with arbitrary values, for a kernel to fill.
     #[inline]
@@ -49,21 +78,11 @@ impl Dense {
         Ok(Self::row_major(Meta::new(dtype, shape), buffer.as_ptr(), len, Owner::Buffer(buffer)))
     }
 
-    /// [`allocate`](Self::allocate) with this tensor's shape, which spares a small op the checks.
-    #[inline]
-    pub fn allocate_like(&self, dtype: DType) -> Result<Arc<Self>> {
-        if !self.contiguous || dtype.size() > self.dtype().size() {
-            return Self::allocate(dtype, self.meta.shape.clone()).map(Arc::new);
-        }
-        let buffer = Buffer::new(dtype, self.len)?;
-        Ok(Arc::new(Self {
-            meta: Meta::new(dtype, self.meta.shape.clone()),
-            strides: layout::copy_small(&self.strides, 0),
-            first: buffer.as_ptr(),
-            len: self.len,
-            contiguous: true,
-            owner: Owner::Buffer(buffer),
-        }))
+    /// [`allocate`](Self::allocate) into an `Arc`.
+    pub fn allocate_shared(dtype: DType, shape: &Shape) -> Result<Arc<Self>> {
+        let len = layout::checked_count(known(shape)?, dtype)?;
+        let buffer = Buffer::new(dtype, len)?;
+        Ok(share(dtype, shape, None, (buffer.as_ptr(), len, true), Owner::Buffer(buffer)))
     }
 
     #[inline]
@@ -137,12 +156,16 @@ impl Dense {
     }
 
     /// Another view of `base`'s memory. Leaving that memory is an error.
-    #[inline]
     pub fn place(base: &Arc<Self>, shape: Shape, placement: Placement) -> Result<Self> {
-        let view = base.view().place(known(&shape)?, &placement)?;
-        let (first, len, contiguous) = (view.as_ptr().cast_mut(), view.len(), view.is_contiguous());
-        let owner = Owner::Base(Arc::clone(if let Owner::Base(root) = &base.owner { root } else { base }));
-        Ok(Self { meta: Meta::new(base.dtype(), shape), strides: placement.strides, first, len, contiguous, owner })
+        Ok(Arc::into_inner(Self::place_shared(base, &shape, &placement)?).expect("the view is new"))
+    }
+
+    /// [`place`](Self::place) into an `Arc`.
+    pub fn place_shared(base: &Arc<Self>, shape: &Shape, placement: &Placement) -> Result<Arc<Self>> {
+        let view = base.view().place(known(shape)?, placement)?;
+        let root = Arc::clone(if let Owner::Base(root) = &base.owner { root } else { base });
+        let memory = (view.as_ptr().cast_mut(), view.len(), view.is_contiguous());
+        Ok(share(base.dtype(), shape, Some(&placement.strides), memory, Owner::Base(root)))
     }
 
     /// The dtype and shape.
@@ -198,6 +221,12 @@ impl Dense {
                 AnyView::from_raw(self.dtype(), self.first, self.shape(), &self.strides)
             }
         }
+    }
+
+    /// The address of the first element.
+    #[inline]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.first
     }
 
     /// What owns the memory and how many elements that has, unless another tensor or library can reach it.

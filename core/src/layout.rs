@@ -1,6 +1,6 @@
 //! Strides: making them, merging axes, and walking them. Strides and offsets count elements, not bytes.
 
-use std::ops::Range;
+use std::{mem::MaybeUninit, ops::Range};
 
 use smallvec::{SmallVec, smallvec};
 
@@ -20,6 +20,18 @@ pub(crate) fn copy_small<T: Copy>(items: &[T], filler: T) -> SmallVec<[T; 5]> {
     SmallVec::from_buf_and_len(std::array::from_fn(|i| items.get(i).copied().unwrap_or(filler)), items.len())
 }
 
+/// Writes a clone of `items`, as one copy of fixed size while they are inline.
+///
+/// # Safety
+/// `to` must be valid for a write.
+#[inline(always)]
+pub(crate) unsafe fn clone_small_to<T: Copy>(items: &SmallVec<[T; 5]>, to: *mut SmallVec<[T; 5]>) {
+    // SAFETY: the caller's promise. Inline, the vector owns no memory, and its items are `Copy`.
+    unsafe {
+        if items.spilled() { to.write(SmallVec::from_slice(items)) } else { to.copy_from_nonoverlapping(items, 1) }
+    }
+}
+
 /// The number of elements, once the rank and the size in bytes are known to be within limits.
 /// Even for an empty shape, no product of its extents overflows after this.
 #[inline]
@@ -35,16 +47,33 @@ pub fn checked_count(shape: &[usize], dtype: DType) -> Result<usize> {
 /// The strides of a row-major tensor.
 #[inline]
 pub fn row_major(shape: &[usize]) -> Strides {
-    let mut strides = match shape.len() {
-        rank @ 0..=5 => SmallVec::from_buf_and_len([0; 5], rank),
-        rank => smallvec![0; rank],
+    let mut strides = MaybeUninit::uninit();
+    // SAFETY: the strides are written in full.
+    unsafe {
+        row_major_to(shape, strides.as_mut_ptr());
+        strides.assume_init()
+    }
+}
+
+/// Writes [`row_major`] in place.
+///
+/// # Safety
+/// `to` must be valid for a write.
+#[inline(always)]
+pub(crate) unsafe fn row_major_to(shape: &[usize], to: *mut Strides) {
+    // SAFETY: the caller's promise.
+    let strides = unsafe {
+        match shape.len() {
+            rank @ 0..=5 => to.write(SmallVec::from_buf_and_len([0; 5], rank)),
+            rank => to.write(smallvec![0; rank]),
+        }
+        &mut *to
     };
     let mut step = 1isize;
     for (stride, &extent) in strides.iter_mut().zip(shape).rev() {
         *stride = step;
         step = step.wrapping_mul(extent as isize);
     }
-    strides
 }
 
 /// Whether the elements lie in row-major order with no gaps.

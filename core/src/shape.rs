@@ -129,7 +129,7 @@ pub struct Shape {
 }
 
 impl Clone for Shape {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         Self { dims: layout::copy_small(&self.dims, Dim(0)), ranked: self.ranked }
     }
@@ -167,6 +167,19 @@ impl Shape {
     #[inline]
     pub(crate) fn extents(&self) -> &[usize] {
         Dim::peel_slice(&self.dims)
+    }
+
+    /// Writes a clone in place.
+    ///
+    /// # Safety
+    /// `to` must be valid for a write.
+    #[inline(always)]
+    pub(crate) unsafe fn clone_to(&self, to: *mut Self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            layout::clone_small_to(&self.dims, &raw mut (*to).dims);
+            (&raw mut (*to).ranked).write(self.ranked);
+        }
     }
 
     /// The number of elements.

@@ -42,6 +42,7 @@ pub fn all() -> &'static [&'static Samples] {
         &SILU,
         &SOFTPLUS,
         &HARDSWISH,
+        &SNAKE,
         &ISNAN,
         &ISINF,
         &ISFINITE,
@@ -783,6 +784,18 @@ pub static HARDSWISH: Samples = Samples {
         Sample {
             inputs: &[&[Fill::Between(&[], -5.0, -3.5)]],
             attrs: &[],
+            expected: &[],
+        },
+    ],
+};
+
+/// The samples of `snake`.
+pub static SNAKE: Samples = Samples {
+    op: &ops::SNAKE_DEF,
+    samples: &[
+        Sample {
+            inputs: &[&[Fill::Seeded(&[3, 4])]],
+            attrs: &[Literal::Default],
             expected: &[],
         },
     ],

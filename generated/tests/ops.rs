@@ -178,6 +178,11 @@ fn hardswish() {
 }
 
 #[test]
+fn snake() {
+    opsmith::testing::assert_op(&opsmith::samples::SNAKE);
+}
+
+#[test]
 fn isnan() {
     opsmith::testing::assert_op(&opsmith::samples::ISNAN);
 }

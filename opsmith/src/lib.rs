@@ -21,6 +21,7 @@ pub mod checkpoint;
 pub mod graph;
 pub mod interop;
 pub mod nn;
+pub mod profile;
 pub mod testing;
 
 #[doc(hidden)]

@@ -5,6 +5,8 @@ mod cpu;
 mod signature;
 mod small;
 
+use std::sync::Arc;
+
 use opsmith_core::{Cpu, DType, Dense, Meta, Result, bail, ensure, error};
 use smallvec::SmallVec;
 
@@ -13,12 +15,12 @@ pub use self::{
     signature::{infer, infer_array, infer_composite, infer_elementwise, infer_list, infer_op},
 };
 pub(crate) use self::{
-    cpu::{known, no_view, run as run_on_cpu, spare},
+    cpu::{known, no_view, spare, writable},
     signature::{dispatch_dtype, expected_dtype},
 };
 use crate::{
-    Args, Body, Data, Device, Effect, Gradient, InputType, Op, Operand, Outputs, Taken, Value, fusion, rebind, tape,
-    trace,
+    Args, Body, Data, Device, Effect, Gradient, InputType, Op, Operand, Outputs, Taken, Value, fusion, profile, rebind,
+    tape, trace,
 };
 
 /// Gathers a call's tensors where the op has optional or list inputs.
@@ -49,22 +51,27 @@ impl<T> Flat<T> {
 
 /// Calls `op`. Each declared input has its count of `operands`; those given by value may be overwritten.
 pub fn call(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Result<Outputs> {
-    if op.def().body == Body::Functor
-        && let Some(result) = small::call(op, operands, counts)
-    {
-        return Ok(Outputs::from_iter([result?]));
+    match small::call(op, operands, counts) {
+        Some(out) => Ok(Outputs::from_iter([Data::Dense(out).into()])),
+        None => call_on(op, operands, counts, &Device::CPU),
     }
-    call_on(op, operands, counts, &Device::CPU)
 }
 
 /// [`call`] for an op with one output.
+#[inline]
 pub fn call_one(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Result<Value> {
-    if op.def().body == Body::Functor
-        && let Some(result) = small::call(op, operands, counts)
-    {
-        return result;
+    // Apart, so that the short way hands its result over in a register.
+    #[inline(never)]
+    fn short(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Option<Arc<Dense>> {
+        small::call(op, operands, counts)
     }
-    call_on(op, operands, counts, &Device::CPU)?.pop().ok_or_else(|| error!(Argument, "the op gave no output"))
+    fn general(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Result<Value> {
+        let mut outputs = Outputs::new();
+        call_into(op, operands, counts, &Device::CPU, &mut outputs)?;
+        outputs.truncate(1);
+        outputs.pop().ok_or_else(|| error!(Argument, "the op gave no output"))
+    }
+    short(op, operands, counts).map_or_else(|| general(op, operands, counts), |out| Ok(Data::Dense(out).into()))
 }
 
 /// The outputs of an op that has `N`.
@@ -93,11 +100,40 @@ pub fn call_with_intermediates(
     counts: &[usize],
     device: &Device,
 ) -> Result<Outputs> {
+    let mut outputs = Outputs::new();
+    call_into(op, operands, counts, device, &mut outputs).map(|()| outputs)
+}
+
+/// From here down, results are added to `outputs` and not returned, since moving them shows in a small op's time.
+fn call_into(
+    op: &dyn Op,
+    operands: &mut [Operand],
+    counts: &[usize],
+    device: &Device,
+    outputs: &mut Outputs,
+) -> Result<()> {
     if let Some(Operand::Failed(error)) = operands.iter().find(|operand| matches!(operand, Operand::Failed(_))) {
         return Err(error.clone());
     }
     let resolved = if op.has_tensor_attrs() { Some(rebind(op, Ok)?) } else { None };
-    dispatch(resolved.as_deref().unwrap_or(op), operands, counts, device).map_err(|error| error.in_op(op.def().name))
+    let op = resolved.as_deref().unwrap_or(op);
+    // Calls that only build a program are part of the call that runs it.
+    let computes =
+        |operand: &Operand| !matches!(operand.value().map(Value::data), Some(Data::Lane(_) | Data::Traced(_)));
+    let outcome = if profile::is_on() && operands.iter().all(computes) {
+        let read = profile::bytes(metas(operands));
+        let call = || {
+            dispatch(op, operands, counts, device, outputs).map(|()| profile::bytes(outputs.iter().map(Value::meta)))
+        };
+        let moved = |written: &Result<usize>| match written {
+            Ok(written) if op.def().body != Body::View => read.saturating_add(*written),
+            _ => 0,
+        };
+        profile::measure(op.def().name, false, call, moved).map(drop)
+    } else {
+        dispatch(op, operands, counts, device, outputs)
+    };
+    outcome.map_err(|error| error.in_op(op.def().name))
 }
 
 /// What the operands of a call are, taken together.
@@ -113,6 +149,7 @@ struct Survey {
 }
 
 impl Survey {
+    #[inline(always)]
     fn new(op: &dyn Op, dtype: DType, operands: &[Operand], counts: &[usize], home: &Device) -> Result<Self> {
         let mut survey = Self::default();
         let mut first: Option<(&str, &Device)> = None;
@@ -156,14 +193,20 @@ impl Survey {
 }
 
 /// The description of each operand, all of which are tensors by now.
-#[inline]
+#[inline(always)]
 pub(crate) fn metas<'a>(operands: &'a [Operand]) -> SmallVec<[&'a Meta; 6]> {
     let mut metas = SmallVec::new();
     operands.iter().filter_map(Operand::value).for_each(|value| metas.push(value.meta()));
     metas
 }
 
-fn dispatch(op: &dyn Op, operands: &mut [Operand], counts: &[usize], home: &Device) -> Result<Outputs> {
+fn dispatch(
+    op: &dyn Op,
+    operands: &mut [Operand],
+    counts: &[usize],
+    home: &Device,
+    outputs: &mut Outputs,
+) -> Result<()> {
     let def = op.def();
     let dtype = dispatch_dtype(op, operands.iter().map(|operand| operand.value().map(Value::meta)), counts)?;
     let survey = Survey::new(op, dtype, operands, counts, home)?;
@@ -182,14 +225,14 @@ fn dispatch(op: &dyn Op, operands: &mut [Operand], counts: &[usize], home: &Devi
         op.check(Args::new(&inputs, counts))?;
         if !survey.sparse && op.is_identity(Args::new(&inputs, counts))? {
             drop(inputs);
-            return Ok(Outputs::from_iter([tape::pass_through(operands[0].take()?)]));
+            return operands[0].take().map(|input| outputs.push(tape::pass_through(input)));
         }
     }
     if survey.sparse {
         if def.body != Body::Composite {
             op.infer_meta(dtype, Args::new(&metas(operands), counts), &mut crate::Metas::new())?;
         }
-        return op.sparse(Taken::from_operands(operands, counts)?);
+        return op.sparse(Taken::from_operands(operands, counts)?).map(|results| *outputs = results);
     }
     // The fusion engine promotes block by block; everything else gets operands that are promoted already.
     let fuses = def.body.is_elementwise() && survey.device.is_cpu() && !survey.traced && !survey.tracked;
@@ -201,25 +244,31 @@ fn dispatch(op: &dyn Op, operands: &mut [Operand], counts: &[usize], home: &Devi
         }
     }
     if survey.fused {
-        return fusion::record(op, dtype, operands, counts);
+        return fusion::record(op, dtype, operands, counts, outputs);
     }
     if survey.tracked && matches!(def.gradient, Gradient::Composite) {
-        return survey.device.as_home(|| op.composite(Taken::from_operands(operands, counts)?));
+        let results = survey.device.as_home(|| op.composite(Taken::from_operands(operands, counts)?));
+        return results.map(|results| *outputs = results);
     }
-    let recording = survey.tracked.then(|| tape::Recording::start(op, operands, counts));
-    let mut outputs = if def.body == Body::Unimplemented && !survey.traced {
-        bail!(Unsupported, "the op is declared as `unimplemented`, and has no kernel yet");
-    } else if survey.traced {
-        trace::record(op, dtype, operands, counts)?
-    } else if survey.device.is_cpu() {
-        run_on_cpu(op, &Cpu::current(), dtype, operands, counts)?
-    } else {
-        survey.device.run(op, dtype, operands, counts)?
+    let mut compute = |operands: &mut [Operand], outputs: &mut Outputs| match def.body {
+        _ if survey.traced => trace::record(op, dtype, operands, counts).map(|results| *outputs = results),
+        Body::Unimplemented => bail!(Unsupported, "the op is declared as `unimplemented`, and has no kernel yet"),
+        _ if survey.device.is_cpu() => cpu::run(op, &Cpu::current(), dtype, operands, counts, outputs),
+        _ => survey.device.run(op, dtype, operands, counts).map(|results| *outputs = results),
     };
-    if let Some(recording) = recording {
-        recording.finish(&mut outputs);
-    }
-    Ok(outputs)
+    if survey.tracked { tape::record(op, operands, counts, outputs, &mut compute) } else { compute(operands, outputs) }
+}
+
+/// Runs a checked call on the CPU.
+pub(crate) fn run_on_cpu(
+    op: &dyn Op,
+    cpu: &Cpu,
+    dtype: DType,
+    operands: &mut [Operand],
+    counts: &[usize],
+) -> Result<Outputs> {
+    let mut outputs = Outputs::new();
+    cpu::run(op, cpu, dtype, operands, counts, &mut outputs).map(|()| outputs)
 }
 
 /// Runs an op's composite off the tape, where the op itself is what the tape has noted.

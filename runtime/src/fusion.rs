@@ -6,14 +6,14 @@
 use std::{cell::RefCell, sync::Arc};
 
 use opsmith_core::{
-    AnyOut, AnyView, Cpu, DType, Dense, Kind, Meta, Result, Scalar, Shape, bail, error,
+    AnyOut, AnyView, Cpu, DType, Dense, Kind, Meta, Result, Scalar, Shape, bail,
     program::{MAX_ARITY, Node, Program, Reg, Sink, Source},
 };
 use smallvec::SmallVec;
 
 use crate::{
     Args, Body, Data, InputType, Metas, Op, OpDef, Operand, Outputs, Taken, Value,
-    call::{known, spare},
+    call::{infer_elementwise, known, metas, spare, writable},
 };
 
 /// A value of a program. A half type is held as `float32` between steps, so that it rounds once, when it is stored.
@@ -89,14 +89,23 @@ pub(crate) fn constant(number: Scalar, dtype: DType) -> Result<Value> {
 }
 
 /// Adds a call on lanes to the thread's program.
-pub(crate) fn record(op: &dyn Op, dtype: DType, operands: &mut [Operand], counts: &[usize]) -> Result<Outputs> {
+pub(crate) fn record(
+    op: &dyn Op,
+    dtype: DType,
+    operands: &mut [Operand],
+    counts: &[usize],
+    outputs: &mut Outputs,
+) -> Result<()> {
     if !op.def().body.is_elementwise() {
-        return op.composite(Taken::from_operands(operands, counts)?);
+        return op.composite(Taken::from_operands(operands, counts)?).map(|results| *outputs = results);
     }
-    let lanes: SmallVec<[Lane; MAX_ARITY]> =
-        operands.iter().map(|operand| Lane::of(operand.tensor()?)).collect::<Result<_>>()?;
-    let lane = with_program(|program| Lane::apply(program, &Cpu::current(), op, dtype, &lanes))?;
-    Ok(Outputs::from_iter([Data::Lane(lane).into()]))
+    let mut lanes = [Lane { reg: Reg::default(), dtype }; MAX_ARITY];
+    for (lane, operand) in lanes.iter_mut().zip(operands.iter()) {
+        *lane = Lane::of(operand.tensor()?)?;
+    }
+    let lane = with_program(|program| Lane::apply(program, &Cpu::current(), op, dtype, &lanes[..operands.len()]))?;
+    outputs.push(Data::Lane(lane).into());
+    Ok(())
 }
 
 type Regs = SmallVec<[Reg; 4]>;
@@ -171,10 +180,34 @@ fn dtypes<'a>(operands: &'a [Operand]) -> impl Iterator<Item = DType> + 'a {
 }
 
 /// Runs one elementwise op on the CPU.
-pub(crate) fn run_single(op: &dyn Op, cpu: &Cpu, dtype: DType, operands: &mut [Operand]) -> Result<Outputs> {
+pub(crate) fn run_single(
+    op: &dyn Op,
+    cpu: &Cpu,
+    dtype: DType,
+    operands: &mut [Operand],
+    outputs: &mut Outputs,
+) -> Result<()> {
     let mut program = Program::default();
     let reg = single(op, cpu, dtype, dtypes(operands), &mut program)?;
-    execute(op.def(), cpu, &program, &[reg], &[], operands)
+    if operands.iter().any(|operand| matches!(operand, Operand::Owned(_))) {
+        return execute(op.def(), cpu, &program, &[reg], &[], operands).map(|results| *outputs = results);
+    }
+    // With no buffer to take over, little is left to decide.
+    let (mut inferred, mut sources) = (Metas::new(), SmallVec::<[Source; MAX_ARITY]>::new());
+    infer_elementwise(op.output_dtype(dtype), Args::new(&metas(operands), &[]), &mut inferred)?;
+    for operand in operands.iter() {
+        sources.push(Source::View(operand.tensor()?.dense()?.view()));
+    }
+    let mut out = Dense::allocate_shared(inferred[0].dtype, &inferred[0].shape)?;
+    (op.def().support.drivers.fuse)(
+        cpu,
+        &program,
+        known(&inferred[0].shape)?,
+        &sources,
+        &mut [(reg, writable(&mut out)?)],
+    )?;
+    outputs.push(Data::Dense(out).into());
+    Ok(())
 }
 
 /// Runs `body`, which calls only elementwise ops, in one pass over `operands`.
@@ -268,7 +301,7 @@ fn execute(
                 let dense = operands[number].take()?.dense()?.clone();
                 (dense, Some(number), true)
             }
-            _ => (Arc::new(Dense::allocate(meta.dtype, meta.shape)?), None, true),
+            _ => (Dense::allocate_shared(meta.dtype, &meta.shape)?, None, true),
         };
         targets.push(Target { reg, over, dense, donor, computed });
     }
@@ -285,10 +318,7 @@ fn execute(
             .collect();
         let mut sinks: SmallVec<[Sink; 3]> = SmallVec::new();
         for target in pass.iter_mut().filter(|target| target.computed) {
-            sinks.push((
-                target.reg,
-                Arc::get_mut(&mut target.dense).ok_or_else(|| error!(Argument, "an output is shared"))?.out()?,
-            ));
+            sinks.push((target.reg, writable(&mut target.dense)?));
         }
         (def.support.drivers.fuse)(cpu, program, known(&over)?, &sources, &mut sinks)?;
     }

@@ -13,6 +13,7 @@ pub mod fusion;
 pub mod graph;
 mod op;
 mod operand;
+pub mod profile;
 mod registry;
 mod rule;
 pub mod sample;

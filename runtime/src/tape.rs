@@ -12,7 +12,7 @@ use opsmith_core::{Cpu, Meta, Result, bail, error};
 use smallvec::{SmallVec, smallvec};
 
 use crate::{
-    Backward, Data, Device, Gradient, Hollow, Op, Operand, Outputs, Reads, Rule, Value, fusion, rule::Slots,
+    Backward, Data, Device, Gradient, Hollow, Op, Operand, Outputs, Reads, Rule, Value, fusion, profile, rule::Slots,
     trace::Traced,
 };
 
@@ -57,7 +57,7 @@ pub enum Outline {
 }
 
 impl Outline {
-    #[inline]
+    #[inline(always)]
     fn of(data: &Data) -> Self {
         match data {
             Data::Traced(traced) => Self::Traced(traced.clone()),
@@ -161,54 +161,50 @@ pub(crate) fn pass_through(value: Value) -> Value {
     if value.is_tracked() && !is_recording() { value.data.into() } else { value }
 }
 
-/// A node whose op has yet to run. Saving an input's data is what keeps that op from overwriting it.
-pub(crate) struct Recording {
-    node: Node,
-    saved: Saved,
-    reads: Reads,
-}
-
-impl Recording {
-    pub(crate) fn start(op: &dyn Op, operands: &[Operand], counts: &[usize]) -> Self {
-        let def = op.def();
-        let tensors = || def.each_input(counts).zip(operands.iter().filter_map(Operand::value));
-        let mut reads = Reads::default();
-        if let Gradient::Rule(rule) = def.gradient {
-            let tracked =
-                tensors().filter(|(_, value)| value.is_tracked()).map(|((declared, _), _)| rule.reads[declared]);
-            for more in tracked.chain(rule.kernel.map(|(_, reads)| reads)) {
-                (reads.inputs, reads.outputs) = (reads.inputs | more.inputs, reads.outputs | more.outputs);
-            }
-        }
-        let (mut inputs, mut saved) = (SmallVec::new(), Saved::new());
-        for ((declared, input), value) in tensors() {
-            inputs.push(Input {
-                edge: value.edge.clone().filter(|_| !input.shape_only),
-                outline: Outline::of(&value.data),
-            });
-            saved.push((reads.inputs >> declared & 1 == 1).then(|| value.data.clone()));
-        }
-        let (op, counts) = (Some(op.boxed()), SmallVec::from_slice(counts));
-        let node = Node { order: next_order(), op, counts, inputs, outputs: SmallVec::new(), saved: Mutex::new(None) };
-        Self { node, saved, reads }
-    }
-
-    pub(crate) fn finish(self, outputs: &mut Outputs) {
-        let Self { mut node, mut saved, reads } = self;
-        if !outputs.iter().any(|output| output.dtype().is_differentiable()) {
-            return;
-        }
-        let last_declared = node.op.as_ref().map_or(0, |op| op.def().outputs.len() - 1);
-        for (position, output) in outputs.iter().enumerate() {
-            node.outputs.push(Outline::of(&output.data));
-            saved.push((reads.outputs >> position.min(last_declared) & 1 == 1).then(|| output.data.clone()));
-        }
-        node.saved = Mutex::new(Some(saved));
-        let node = Arc::new(node);
-        for (position, output) in outputs.iter_mut().enumerate() {
-            output.edge = output.dtype().is_differentiable().then(|| Edge { node: node.clone(), output: position });
+/// Runs `compute` for a call on tracked tensors, and puts the call on the tape. Saving an input's data beforehand is
+/// what keeps the op from overwriting it.
+pub(crate) fn record(
+    op: &dyn Op,
+    operands: &mut [Operand],
+    counts: &[usize],
+    outputs: &mut Outputs,
+    compute: &mut dyn FnMut(&mut [Operand], &mut Outputs) -> Result<()>,
+) -> Result<()> {
+    let def = op.def();
+    let tensors = || def.each_input(counts).zip(operands.iter().filter_map(Operand::value));
+    let mut reads = Reads::default();
+    if let Gradient::Rule(rule) = def.gradient {
+        let tracked = tensors().filter(|(_, value)| value.is_tracked()).map(|((declared, _), _)| rule.reads[declared]);
+        for more in tracked.chain(rule.kernel.map(|(_, reads)| reads)) {
+            (reads.inputs, reads.outputs) = (reads.inputs | more.inputs, reads.outputs | more.outputs);
         }
     }
+    // Filled where it will stay, since moving a node shows in a small op's time.
+    let mut shared = Arc::new(Node {
+        order: next_order(),
+        op: Some(op.boxed()),
+        counts: SmallVec::new(),
+        inputs: SmallVec::new(),
+        outputs: SmallVec::new(),
+        saved: Mutex::new(None),
+    });
+    let node = Arc::get_mut(&mut shared).expect("the node is new");
+    let saved = node.saved.get_mut().unwrap_or_else(PoisonError::into_inner).insert(Saved::new());
+    counts.iter().for_each(|&count| node.counts.push(count));
+    for ((declared, input), value) in tensors() {
+        node.inputs
+            .push(Input { edge: value.edge.clone().filter(|_| !input.shape_only), outline: Outline::of(&value.data) });
+        saved.push((reads.inputs >> declared & 1 == 1).then(|| value.data.clone()));
+    }
+    compute(operands, outputs)?;
+    for (position, output) in outputs.iter().enumerate() {
+        node.outputs.push(Outline::of(&output.data));
+        saved.push((reads.outputs >> position.min(def.outputs.len() - 1) & 1 == 1).then(|| output.data.clone()));
+    }
+    for (position, output) in outputs.iter_mut().enumerate() {
+        output.edge = output.dtype().is_differentiable().then(|| Edge { node: shared.clone(), output: position });
+    }
+    Ok(())
 }
 
 /// Below this many elements, building a fused program costs more than it saves.
@@ -245,10 +241,12 @@ impl Node {
             grads.truncate(self.inputs.len());
             return Ok(grads);
         };
-        self.outputs[0]
-            .device()
-            .as_home(|| self.run_rule(op, grads, wanted, consume))
-            .map_err(|error| error.in_op(op.def().name))
+        let rule = || self.outputs[0].device().as_home(|| self.run_rule(op, grads, wanted, consume));
+        let moved = |_: &_| {
+            profile::bytes(self.inputs.iter().map(|input| &input.outline).chain(&self.outputs).map(Outline::meta))
+        };
+        let gradients = if profile::is_on() { profile::measure(op.def().name, true, rule, moved) } else { rule() };
+        gradients.map_err(|error| error.in_op(op.def().name))
     }
 
     fn run_rule(self: &Arc<Self>, op: &dyn Op, grads: Slots, wanted: &[bool], consume: bool) -> Result<Slots> {

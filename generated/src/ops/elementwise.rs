@@ -3912,6 +3912,122 @@ impl rt::Op for Hardswish {
     }
 }
 
+/// A periodic activation.
+///
+/// `snake(Tensor x, float alpha = 1.0) -> out`
+///
+/// Dtypes: float.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Snake {
+    /// `float alpha = 1.0`
+    pub alpha: f64,
+}
+
+impl Snake {
+    /// The op with the spec's defaults.
+    pub fn new() -> Self {
+        Self { alpha: 1.0 }
+    }
+    /// Sets `alpha`.
+    pub fn alpha(mut self, alpha: f64) -> Self {
+        self.alpha = alpha;
+        self
+    }
+    /// Runs the op.
+    #[inline]
+    pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
+        rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
+    }
+    /// Checks a call without data, and gives each output's dtype and shape.
+    #[inline]
+    pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
+        let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
+        Ok(out)
+    }
+    /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
+    #[inline]
+    pub fn run_into<'a>(
+        &self,
+        cpu: &rt::Cpu,
+        x: impl Into<rt::AnyView<'a>>,
+        out: impl Into<rt::AnyOut<'a>>,
+    ) -> rt::Result<()> {
+        rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
+    }
+}
+
+impl Default for Snake {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A periodic activation.
+///
+/// `snake(Tensor x, float alpha = 1.0) -> out`
+///
+/// Dtypes: float.
+#[inline]
+pub fn snake<'a>(x: impl Into<rt::Operand<'a>>, alpha: f64) -> rt::Result<Tensor> {
+    Snake { alpha }.call(x)
+}
+
+/// The descriptor of `snake`.
+pub static SNAKE_DEF: rt::OpDef = rt::OpDef {
+    inputs: &[rt::InputDef::new("x")],
+    attrs: &[
+        rt::AttrDef {
+            name: "alpha",
+            support_tensor: false,
+        },
+    ],
+    outputs: &[rt::OutputDef::new("out")],
+    dtypes: rt::DTypeSet::FLOAT,
+    body: rt::Body::Composite,
+    composite: rt::Composite::Elementwise,
+    gradient: rt::Gradient::Composite,
+    ..rt::OpDef::new(
+        "opsmith",
+        "snake",
+        |attrs| Ok(Box::new(Snake { alpha: attrs.or(1.0)? })),
+        &SUPPORT,
+    )
+};
+
+impl rt::Op for Snake {
+    fn def(&self) -> &'static rt::OpDef {
+        &SNAKE_DEF
+    }
+    fn boxed(&self) -> Box<dyn rt::Op> {
+        Box::new(self.clone())
+    }
+    fn attrs(&self) -> Vec<rt::Arg> {
+        Vec::from([rt::AttrType::to_arg(&self.alpha)])
+    }
+    fn infer_meta(
+        &self,
+        dtype: rt::DType,
+        inputs: rt::Args<&rt::Meta>,
+        outputs: &mut rt::Metas,
+    ) -> rt::Result<()> {
+        rt::infer_composite(self, &[dtype], inputs, outputs)
+    }
+    fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
+        let x = inputs.one::<Tensor>(0)?;
+        Ok(
+            rt::expr::outputs([
+                ops::add(
+                    &x,
+                    ops::divide(
+                        ops::square(ops::sin(ops::multiply(self.alpha, &x)?)?)?,
+                        self.alpha,
+                    )?,
+                )?,
+            ]),
+        )
+    }
+}
+
 /// Tells whether each element is NaN.
 ///
 /// `isnan(Tensor x) -> out`
@@ -9159,6 +9275,15 @@ impl Tensor {
     #[inline]
     pub fn hardswish(&self) -> rt::Result<Tensor> {
         ops::hardswish(self)
+    }
+    /// A periodic activation.
+    ///
+    /// `snake(Tensor x, float alpha = 1.0) -> out`
+    ///
+    /// Dtypes: float.
+    #[inline]
+    pub fn snake(&self, alpha: f64) -> rt::Result<Tensor> {
+        ops::snake(self, alpha)
     }
     /// Tells whether each element is NaN.
     ///

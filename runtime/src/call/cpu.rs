@@ -10,32 +10,31 @@ use crate::{
     Args, Body, Composite, Data, KernelCall, Metas, Op, Operand, Outputs, Slot, SparsePart, Taken, Value, fusion,
 };
 
-pub(crate) fn run(op: &dyn Op, cpu: &Cpu, dtype: DType, operands: &mut [Operand], counts: &[usize]) -> Result<Outputs> {
+pub(super) fn run(
+    op: &dyn Op,
+    cpu: &Cpu,
+    dtype: DType,
+    operands: &mut [Operand],
+    counts: &[usize],
+    outputs: &mut Outputs,
+) -> Result<()> {
     let def = op.def();
-    if def.body == Body::Functor
-        && let Some(result) = small::run(op, cpu, dtype, operands)
-    {
-        return Ok(Outputs::from_iter([result?]));
+    let mut inferred = Metas::new();
+    if !def.body.is_elementwise() && (def.body != Body::Composite || def.has_shape_rule) {
+        op.infer_meta(dtype, Args::new(&metas(operands), counts), &mut inferred)?;
     }
-    if def.body.is_elementwise() {
-        return fusion::run_single(op, cpu, dtype, operands);
-    }
-    if def.body == Body::Composite {
-        if def.has_shape_rule {
-            op.infer_meta(dtype, Args::new(&metas(operands), counts), &mut Metas::new())?;
-        }
-        if def.composite != Composite::Elementwise {
-            return run_composite(op, operands, counts);
-        }
-        return fusion::run(def, cpu, operands, |lanes| op.composite(Taken::new(lanes, counts)));
-    }
-    let mut outputs = Metas::new();
-    op.infer_meta(dtype, Args::new(&metas(operands), counts), &mut outputs)?;
     match def.body {
-        Body::View => view(op, cpu, operands[0].tensor()?.dense()?, outputs),
-        Body::Sparse(part) => Ok(Outputs::from_iter([sparse_part(part, operands, &outputs[0])?.into()])),
-        _ => kernel(op, cpu, dtype, operands, counts, outputs),
+        Body::Functor if let Some(out) = small::run(op, cpu, dtype, operands) => outputs.push(Data::Dense(out).into()),
+        Body::Functor | Body::Convert => fusion::run_single(op, cpu, dtype, operands, outputs)?,
+        Body::Composite if def.composite == Composite::Elementwise => {
+            *outputs = fusion::run(def, cpu, operands, |lanes| op.composite(Taken::new(lanes, counts)))?;
+        }
+        Body::Composite => *outputs = run_composite(op, operands, counts)?,
+        Body::View => view(op, cpu, operands[0].tensor()?.dense()?, &inferred, outputs)?,
+        Body::Sparse(part) => outputs.push(sparse_part(part, operands, &inferred[0])?.into()),
+        Body::Kernel | Body::Unimplemented => kernel(op, cpu, dtype, operands, counts, &inferred, outputs)?,
     }
+    Ok(())
 }
 
 /// The operand's storage, if the caller gave it up and nothing else holds it.
@@ -45,28 +44,28 @@ pub(crate) fn spare<'a>(operand: &'a mut Operand) -> Option<&'a mut Dense> {
     Arc::get_mut(dense).and_then(|dense| dense.is_writable().then_some(dense))
 }
 
-fn view(op: &dyn Op, cpu: &Cpu, x: &Arc<Dense>, outputs: Metas) -> Result<Outputs> {
-    let mut packed: Option<Arc<Dense>> = None;
-    let mut views = Outputs::new();
-    for (piece, Meta { shape, .. }) in outputs.into_iter().enumerate() {
-        let extents = known(&shape)?;
-        let (base, placement) = match op.place(x.geometry(), piece, extents)? {
-            Some(placement) => (x, placement),
-            None => {
-                let base = match &mut packed {
-                    Some(base) => base,
-                    none => {
-                        let mut copy = Dense::allocate(x.dtype(), x.meta().shape.clone())?;
-                        (op.def().support.drivers.copy)(cpu, x.view(), copy.out()?)?;
-                        none.insert(Arc::new(copy))
-                    }
-                };
-                (&*base, op.place(base.geometry(), piece, extents)?.ok_or_else(no_view)?)
+/// A result that nothing else holds yet, as a kernel's output.
+#[inline]
+pub(crate) fn writable(dense: &mut Arc<Dense>) -> Result<AnyOut<'_>> {
+    Arc::get_mut(dense).ok_or_else(|| error!(Argument, "an output is shared"))?.out()
+}
+
+fn view(op: &dyn Op, cpu: &Cpu, x: &Arc<Dense>, inferred: &[Meta], outputs: &mut Outputs) -> Result<()> {
+    for (piece, Meta { shape, .. }) in inferred.iter().enumerate() {
+        let placed = op.place(x.geometry(), piece, known(shape)?);
+        match &placed {
+            Ok(Some(placement)) => outputs.push(Data::Dense(Dense::place_shared(x, shape, placement)?).into()),
+            Ok(None) if x.is_contiguous() => return Err(no_view()),
+            Ok(None) => {
+                let mut packed = Dense::allocate(x.dtype(), x.meta().shape.clone())?;
+                (op.def().support.drivers.copy)(cpu, x.view(), packed.out()?)?;
+                outputs.clear();
+                return view(op, cpu, &Arc::new(packed), inferred, outputs);
             }
-        };
-        views.push(Dense::place(base, shape, placement)?.into());
+            Err(_) => return placed.map(drop),
+        }
     }
-    Ok(views)
+    Ok(())
 }
 
 pub(crate) fn known(shape: &Shape) -> Result<&[usize]> {
@@ -89,26 +88,32 @@ fn sparse_part(part: SparsePart, operands: &[Operand], out: &Meta) -> Result<Dat
     })
 }
 
-/// An output, before or after it has memory.
-pub(super) struct Pending {
-    meta: Meta,
+/// An output, before or after it has memory. Nothing else holds that memory.
+struct Pending<'a> {
+    meta: &'a Meta,
     dense: Option<Arc<Dense>>,
 }
 
-impl Pending {
-    fn out(&mut self) -> Result<AnyOut<'_>> {
-        self.dense.as_mut().and_then(Arc::get_mut).ok_or_else(|| error!(Argument, "an output is shared"))?.out()
+impl Pending<'_> {
+    #[inline]
+    fn slot(&mut self) -> Slot<'_> {
+        match self {
+            Self { dense: Some(dense), .. } => {
+                // SAFETY: the tensor is new, or was found to be spare, and the borrow keeps it ours alone.
+                Slot::Ready(unsafe { AnyOut::from_raw(dense.dtype(), dense.as_ptr().cast_mut(), dense.shape()) })
+            }
+            late => Slot::Late(late),
+        }
     }
 }
 
-impl Allocate for Pending {
+impl Allocate for Pending<'_> {
     fn allocate(&mut self, dtype: DType, shape: &[usize]) -> Result<AnyOut<'_>> {
         let given = Meta::new(dtype, shape);
         if dtype != self.meta.dtype || given.shape.unify(&self.meta.shape).is_none() {
             bail!(Shape, "the kernel made {given}, but the shape rule gave {}", self.meta);
         }
-        self.dense = Some(Arc::new(Dense::allocate(dtype, given.shape)?));
-        self.out()
+        writable(self.dense.insert(Dense::allocate_shared(dtype, &given.shape)?))
     }
 }
 
@@ -118,41 +123,40 @@ fn kernel(
     dtype: DType,
     operands: &mut [Operand],
     counts: &[usize],
-    outputs: Metas,
-) -> Result<Outputs> {
+    inferred: &[Meta],
+    outputs: &mut Outputs,
+) -> Result<()> {
     let def = op.def();
     let mut present: SmallVec<[usize; 8]> = SmallVec::new();
     def.inputs.iter().zip(counts).for_each(|(input, &count)| present.push(if input.shape_only { 0 } else { count }));
-    let mut pending: SmallVec<[Pending; 3]> = SmallVec::new();
-    for (position, meta) in outputs.into_iter().enumerate() {
+    let mut pending: SmallVec<[Pending; 4]> = SmallVec::new();
+    for (position, meta) in inferred.iter().enumerate() {
         let output = def.output(position);
         let donor = output.inplace.map(|input| (input, crate::args::span(counts, input).start));
         let dense = match donor {
-            Some((input, at)) if spare(&mut operands[at]).is_some_and(|dense| *dense.meta() == meta) => {
+            Some((input, at)) if spare(&mut operands[at]).is_some_and(|dense| dense.meta() == meta) => {
                 present[input] = 0;
                 Some(operands[at].take()?.dense()?.clone())
             }
             _ if output.late => None,
-            _ => Some(Arc::new(Dense::allocate(meta.dtype, meta.shape.clone())?)),
+            _ => Some(Dense::allocate_shared(meta.dtype, &meta.shape)?),
         };
         pending.push(Pending { meta, dense });
     }
     let mut views: SmallVec<[AnyView; 6]> = SmallVec::new();
     for ((input, _), operand) in def.each_input(counts).zip(operands.iter()) {
         if present[input] != 0 {
-            views.push(operand.tensor()?.view()?);
+            views.push(operand.tensor()?.dense()?.view());
         }
     }
-    let mut slots: SmallVec<[Slot; 3]> = SmallVec::new();
+    {
+        let mut slots: SmallVec<[Slot; 4]> = SmallVec::new();
+        pending.iter_mut().for_each(|output| slots.push(output.slot()));
+        op.kernel(dtype, KernelCall::new(cpu, Args::new(&views, &present), &mut slots))?;
+    }
     for output in &mut pending {
-        slots.push(if output.dense.is_some() { Slot::Ready(output.out()?) } else { Slot::Late(output) });
+        let dense = output.dense.take().ok_or_else(|| error!(Shape, "the kernel did not allocate its output"))?;
+        outputs.push(Data::Dense(dense).into());
     }
-    op.kernel(dtype, KernelCall::new(cpu, Args::new(&views, &present), &mut slots))?;
-    drop(slots);
-    let mut results = Outputs::new();
-    for output in pending {
-        let dense = output.dense.ok_or_else(|| error!(Shape, "the kernel did not allocate its output"))?;
-        results.push(Data::Dense(dense).into());
-    }
-    Ok(results)
+    Ok(())
 }

@@ -15,6 +15,7 @@ pub(crate) fn expected_dtype(input: &InputDef, dispatched: DType) -> DType {
 }
 
 /// Checks the number, kinds and dtypes of a call's tensors, and picks the dtype of its kernel. `None` is a number.
+#[inline(always)]
 pub(crate) fn dispatch_dtype<'a>(
     op: &dyn Op,
     inputs: impl ExactSizeIterator<Item = Option<&'a Meta>> + Clone,

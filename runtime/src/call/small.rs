@@ -1,101 +1,122 @@
-//! The short way for the commonest call: a functor on small, contiguous tensors of one shape and dtype.
+//! The short way for the commonest call: a functor on small, contiguous tensors of one shape, or on such and numbers.
+//!
+//! Any error is left for the general path to find again and report.
 
 use std::{mem::MaybeUninit, ptr, sync::Arc};
 
 use opsmith_core::{
-    Cpu, Dense, Result,
+    Cpu, DType, Dense, Element, Scalar, match_dtype,
     program::{MAX_ARITY, Pointers, Step},
 };
 
-use crate::{Data, Op, Operand, Value};
+use super::spare;
+use crate::{Data, Op, Operand, Value, profile};
 
-/// The most bytes that are computed on the stack and copied back over an operand that was given up.
-const IN_PLACE_BYTES: usize = 2048;
+/// Room on the stack for a number in every lane, or for a result on its way back over an operand.
+type Block = MaybeUninit<[u128; 128]>;
 
-/// The result, or `None` if the call needs the general path, as it does for any error but the functor's own.
-#[inline]
-pub(super) fn call(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Option<Result<Value>> {
+/// The result of a call that has not been checked, or `None` if it needs the general path.
+#[inline(always)]
+pub(super) fn call(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Option<Arc<Dense>> {
     let def = op.def();
-    if def.guarded || !def.attrs.is_empty() && op.has_tensor_attrs() || counts.len() != operands.len() {
+    if def.body != crate::Body::Functor || def.guarded || counts.len() != operands.len() || profile::is_on() {
         return None;
     }
-    if operands.iter().any(|operand| operand.value().is_none_or(Value::is_tracked)) {
-        return None;
+    let mut dtype = None;
+    for (operand, input) in operands.iter().zip(def.inputs) {
+        match operand.value() {
+            Some(Value { edge: None, data: Data::Dense(dense) }) if input.dtype == crate::InputType::Data => {
+                dtype = Some(dense.dtype())
+            }
+            Some(Value { edge: Some(_), .. }) => return None,
+            _ => {}
+        }
     }
-    let dtype = operands.last()?.value()?.dtype();
-    def.dtypes
-        .contains(dtype)
-        .then(|| run(op, &Cpu::current(), dtype, operands))?
-        .map(|result| result.map_err(|error| error.in_op(def.name)))
+    run(op, &Cpu::current(), dtype.filter(|&dtype| def.dtypes.contains(dtype))?, operands)
 }
 
-/// [`call`] for operands that are checked already.
-#[inline]
-pub(super) fn run(
-    op: &dyn Op,
-    cpu: &Cpu,
-    dtype: opsmith_core::DType,
-    operands: &mut [Operand],
-) -> Option<Result<Value>> {
-    let Data::Dense(first) = &operands.first()?.value()?.data else { return None };
-    if dtype.is_half() || !cpu.is_small(first.len()) {
-        return None;
-    }
-    let step = op.step(cpu, dtype).ok()?;
-    if !cpu.is_small(first.len() * step.cost())
+fn dense<'a>(operand: &'a Operand) -> Option<&'a Arc<Dense>> {
+    if let Data::Dense(dense) = &operand.value()?.data { Some(dense) } else { None }
+}
+
+/// [`call`], where the dtype is known. A tensor attribute or a half type makes `step` fail or differ in dtype.
+#[inline(always)]
+pub(super) fn run(op: &dyn Op, cpu: &Cpu, dtype: DType, operands: &mut [Operand]) -> Option<Arc<Dense>> {
+    let like = operands.iter().find_map(dense)?;
+    let (len, Ok(step)) = (like.len(), &op.step(cpu, dtype)) else { return None };
+    if !cpu.is_small(len.saturating_mul(step.cost()))
         || step.inputs().len() != operands.len()
         || step.output() != op.output_dtype(dtype)
     {
         return None;
     }
     let mut inputs: Pointers = [ptr::null(); MAX_ARITY];
+    let mut borrowed = true;
     for ((operand, &expected), pointer) in operands.iter().zip(step.inputs()).zip(&mut inputs) {
-        let Data::Dense(dense) = &operand.value()?.data else { return None };
-        if dense.dtype() != expected || !dense.is_contiguous() || !dense.shape().iter().eq(first.shape()) {
-            return None;
+        borrowed &= matches!(operand, Operand::Borrowed(_));
+        match dense(operand) {
+            Some(dense)
+                if dense.dtype() == expected && dense.is_contiguous() && dense.shape().iter().eq(like.shape()) =>
+            {
+                *pointer = dense.as_ptr()
+            }
+            None if matches!(operand, Operand::Number(_)) => {}
+            _ => return None,
         }
-        *pointer = dense.view().as_ptr();
     }
-    if operands.iter().all(|operand| matches!(operand, Operand::Borrowed(_))) {
-        // SAFETY: each input was checked to be contiguous, with `first`'s shape and the step's dtype.
-        return Some(unsafe { into_new(&step, &inputs, first) });
-    }
-    if first.len() * step.output().size() > IN_PLACE_BYTES {
-        return None;
-    }
-    let Some(spare) = operands
-        .iter_mut()
-        .position(|operand| super::cpu::spare(operand).is_some_and(|dense| dense.dtype() == step.output()))
-    else {
-        // SAFETY: as above.
-        return Some(unsafe { into_new(&step, &inputs, operands[0].value()?.dense().ok()?) });
-    };
-    // SAFETY: as above, and the operand's size was checked.
-    Some(unsafe { over(&step, &inputs, &mut operands[spare]) })
+    // SAFETY: each tensor is contiguous, with `like`'s shape and the step's dtype, and only a number has no pointer.
+    unsafe { if borrowed { into_new(step, &inputs, like) } else { by_way_of_the_stack(step, inputs, len, operands) } }
 }
 
 /// # Safety
 /// Each input must have as many elements as `like`, of the step's dtypes.
-#[inline]
-unsafe fn into_new(step: &Step, inputs: &Pointers, like: &Dense) -> Result<Value> {
-    let dense: Arc<Dense> = like.allocate_like(step.output())?;
+#[inline(always)]
+unsafe fn into_new(step: &Step, inputs: &Pointers, like: &Dense) -> Option<Arc<Dense>> {
+    let out = Dense::allocate_shared(step.output(), &like.meta().shape).ok()?;
     // SAFETY: the caller's promise, and the output is new, so nothing else has it.
-    unsafe { step.run(inputs, dense.view().as_ptr().cast_mut(), like.len())? };
-    Ok(Data::Dense(dense).into())
+    unsafe { step.run(inputs, out.as_ptr().cast_mut(), like.len()) }.ok()?;
+    Some(out)
 }
 
+fn splat(block: &mut Block, number: Scalar, dtype: DType, len: usize) -> Option<*const u8> {
+    fn fill<T: Element>(block: &mut Block, value: T, len: usize) -> Option<*const u8> {
+        // SAFETY: the block is aligned for any element, and may be uninitialised.
+        let (_, lanes, _) = unsafe { std::slice::from_mut(block).align_to_mut::<MaybeUninit<T>>() };
+        lanes.get_mut(..len)?.fill(MaybeUninit::new(value));
+        Some(lanes.as_ptr().cast())
+    }
+    match_dtype!(dtype, T => fill::<T>(block, number.to().ok()?, len))
+}
+
+/// A call with numbers among its operands, or tensors that were given up.
+///
 /// # Safety
-/// Each input must have as many elements as `spare`, which must be writable, of the step's output dtype, and at most
-/// `IN_PLACE_BYTES` long.
-unsafe fn over(step: &Step, inputs: &Pointers, spare: &mut Operand) -> Result<Value> {
-    let mut block = MaybeUninit::<[u128; IN_PLACE_BYTES / 16]>::uninit();
-    if let Some(dense) = super::cpu::spare(spare) {
-        let len = dense.len();
-        // SAFETY: the caller's promise. The loop may not write over its input, hence the block.
-        unsafe {
-            step.run(inputs, block.as_mut_ptr().cast(), len)?;
-            ptr::copy_nonoverlapping(block.as_ptr().cast(), dense.out()?.as_mut_ptr(), len * step.output().size());
+/// Each input but a number must have `len` elements of the step's dtype.
+#[inline(never)]
+unsafe fn by_way_of_the_stack(
+    step: &Step,
+    mut inputs: Pointers,
+    len: usize,
+    operands: &mut [Operand],
+) -> Option<Arc<Dense>> {
+    let (mut numbers, mut result) = ([Block::uninit(); 2], Block::uninit());
+    let mut blocks = numbers.iter_mut();
+    for ((operand, &dtype), pointer) in operands.iter().zip(step.inputs()).zip(&mut inputs) {
+        if let Operand::Number(number) = operand {
+            *pointer = splat(blocks.next()?, *number, dtype, len)?;
         }
     }
-    Ok(spare.take()?.into_data().into())
+    let Some(donor) =
+        operands.iter_mut().position(|operand| spare(operand).is_some_and(|dense| dense.dtype() == step.output()))
+    else {
+        // SAFETY: the caller's promise, and each number now fills as many lanes.
+        return unsafe { into_new(step, &inputs, operands.iter().find_map(dense)?) };
+    };
+    let bytes = Some(len * step.output().size()).filter(|&bytes| bytes <= size_of::<Block>())?;
+    // SAFETY: as above. The loop may not write over its input, hence the block; nothing else holds the donor.
+    unsafe {
+        step.run(&inputs, result.as_mut_ptr().cast(), len).ok()?;
+        ptr::copy_nonoverlapping(result.as_ptr().cast(), dense(&operands[donor])?.as_ptr().cast_mut(), bytes);
+    }
+    if let Data::Dense(out) = operands[donor].take().ok()?.data { Some(out) } else { None }
 }

@@ -63,7 +63,7 @@ proptest! {
 
 #[test]
 fn a_streamed_output_with_unaligned_ends_is_whole() -> Result<()> {
-    let shape = [3_000_001];
+    let shape = [1_000_001];
     let (x, mut out): (Vec<i32>, _) = ((0..shape[0] as i32).collect(), vec![-1i64; shape[0] + 1]);
     crate::driver::copy::copy(
         &Cpu::current(),

@@ -1,0 +1,3 @@
+- op: misaligned
+  args: (Tensor x)
+   dtypes: [float]

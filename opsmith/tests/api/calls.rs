@@ -1,0 +1,98 @@
+use opsmith::{
+    Arg, Attr, Cpu, Dim, Meta, Shape,
+    prelude::*,
+    runtime::{Out, View},
+};
+
+use crate::{assert_fails, vector};
+
+#[test]
+fn operators_take_tensors_numbers_and_results() -> Result<()> {
+    let x = vector(&[3.0f32, 1.0]);
+    assert_eq!((&x * &x / (&x + 1.0)?)?.to_vec::<f32>()?, [2.25, 0.5]);
+    assert_eq!((2 * &x - &x)?.to_vec::<f32>()?, (-(-&x)?)?.to_vec::<f32>()?);
+    assert_eq!((&x + (1.0 / &x))?.dtype(), DType::Float32);
+    assert_fails(&x + vector(&[1.0f32; 3]) + &x, &["add", "[2]", "[3]"]);
+    Ok(())
+}
+
+#[test]
+fn a_number_takes_the_tensors_dtype() -> Result<()> {
+    let bytes = vector(&[250u8]);
+    assert_eq!((&bytes + 10)?.to_vec::<u8>()?, [4]);
+    assert_fails(&bytes + 0.5, &["add", "0.5", "uint8"]);
+    assert_fails(bytes.less_than(300), &["less_than", "300", "uint8"]);
+    assert_eq!((vector(&[1i64]) + (i64::MAX - 1))?.to_vec::<i64>()?, [i64::MAX]);
+    assert_eq!(vector(&[f16::from_f32(0.1)]).equal(0.1)?.to_vec::<bool>()?, [true]);
+    Ok(())
+}
+
+#[test]
+fn attributes_accept_tensors_where_the_spec_says() -> Result<()> {
+    let x = Tensor::arange(0, 6, 1, DType::Int32)?;
+    assert_eq!(Tensor::concat(&[&x, &x], &Tensor::scalar(0i64))?.shape(), [12]);
+    assert_eq!(x.reshape(&vector(&[3i32, 2]))?.shape(), [3, 2]);
+    assert_eq!(x.reshape(vec![Attr::from(-1), Tensor::scalar(3i64).into()])?.shape(), [2, 3]);
+    assert_fails(x.cumsum(Tensor::scalar(5i64)), &["cumsum", "axis", "5"]);
+    assert_fails(x.cumsum(vector(&[0i64, 0])), &["axis", "one element"]);
+    assert_fails(x.cumsum(Tensor::scalar(0.0f32)), &["axis", "float32", "int32"]);
+    Ok(())
+}
+
+#[test]
+fn calls_by_name_suggest_what_was_meant() -> Result<()> {
+    let (registry, x) = (opsmith::registry(), vector(&[2.0f32, 1.0]));
+    let sorted: Vec<Tensor> = registry.call("opsmith::argsort", [("x", Arg::from(&x))])?;
+    assert_eq!(sorted[1].to_vec::<i64>()?, [1, 0]);
+    let call = |name, args: &[(&'static str, Arg)]| registry.call::<Tensor>(name, args.to_vec());
+    assert_fails(call("argsrot", &[]), &["argsrot", "argsort"]);
+    assert_fails(call("argsort", &[("x", (&x).into()), ("axes", 0.into())]), &["`axes`", "`axis`"]);
+    assert_fails(call("argsort", &[("x", (&x).into()), ("axis", (&x).into())]), &["`axis`", "tensor", "an int"]);
+    assert_fails(call("topk", &[("x", (&x).into())]), &["topk", "`k` is missing"]);
+    assert_fails(registry.clone().with(opsmith::OPS), &["registered twice"]);
+    Ok(())
+}
+
+#[test]
+fn shapes_are_inferred_without_data() -> Result<()> {
+    let batch = Meta::new(DType::Float16, Shape::from_iter([Dim::UNKNOWN, Dim::new(3)]));
+    let huge = Meta::new(DType::Float32, [1 << 40, 3]);
+    assert_eq!(Concat::new().axis(1).infer(&[&batch, &batch])?.to_string(), "float16[?, 6]");
+    assert_eq!(Divide.infer(&batch, &huge)?, huge);
+    assert_eq!(Argsort::new().axis(9).infer(&Meta::new(DType::Int8, Shape::unknown()))?.1.to_string(), "int64[..]");
+    assert_fails(Argsort::new().axis(9).infer(&batch), &["argsort", "axis", "9"]);
+    Ok(())
+}
+
+#[test]
+fn run_into_fills_borrowed_memory_and_checks_it() -> Result<()> {
+    let (x, y, mut out) = ([1.0f32, 2.0, 3.0, 4.0], [2.0f32, 4.0], [0.0f32; 4]);
+    let (cpu, x, y) = (Cpu::current(), View::new(&x, &[2, 2])?, View::new(&y, &[2])?);
+    Divide.run_into(&cpu, x, y, Out::new(&mut out, &[2, 2])?)?;
+    assert_eq!(out, [0.5, 0.5, 1.5, 1.0]);
+    assert_fails(Divide.run_into(&cpu, x, y, Out::new(&mut out, &[4])?), &["divide", "float32[4]", "float32[2, 2]"]);
+    Ok(())
+}
+
+#[test]
+fn only_a_buffer_that_nothing_else_holds_is_overwritten() -> Result<()> {
+    let address = |tensor: &Tensor| Ok::<_, opsmith::Error>(tensor.as_slice::<f32>()?.as_ptr());
+    for len in [4, 1000, 100_000] {
+        let x = Tensor::full([len], 1, DType::Float32)?;
+        let (own, kept, view) = (address(&x)?, x.clone(), x.reshape([2, -1])?);
+        let copy = ops::negative(x)?;
+        assert_ne!(address(&copy)?, own);
+        drop(kept);
+        assert_eq!(view.sum([], false)?.item::<f32>()?, len as f32);
+        assert_eq!(address(&(view * 2.0)?)?, own);
+    }
+    Ok(())
+}
+
+#[test]
+fn tensors_print_as_rows() -> Result<()> {
+    let x = Tensor::arange(0, 3, 0.5, DType::Float32)?.reshape([2, 3])?.transpose([1, 0])?;
+    assert_eq!(format!("{x}"), "[[0.0, 1.5],\n [0.5, 2.0],\n [1.0, 2.5]]");
+    assert_eq!(format!("{:.2?}", x.sum([], false)?), "float32[] 7.50");
+    Ok(())
+}

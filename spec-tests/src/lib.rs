@@ -1,0 +1,20 @@
+//! Ops that exercise the spec language, and ops with planted faults that the test harness must catch.
+
+// The generated unit tests of the faulty ops fail, as they should; `tests/spec.rs` runs them and checks how.
+#![cfg(not(test))]
+
+mod kernels;
+
+include!(concat!(env!("OUT_DIR"), "/ops.rs"));
+
+/// The Rust blocks of the manual, as doctests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal),* $(,)?) => { $(#[doc = include_str!(concat!("../../", $path))] mod $name {})* };
+    }
+
+    pages! {
+        readme: "README.md",
+    }
+}

@@ -1,0 +1,5 @@
+mod kernels {}
+
+include!(concat!(env!("OUT_DIR"), "/seam.rs"));
+
+fn main() {}

@@ -1,0 +1,98 @@
+//! What a spec gives a crate, and what it refuses.
+
+use opsmith::{
+    Arg,
+    prelude::*,
+    profile::Profiler,
+    testing::{assert_allclose, assert_op, check_op},
+};
+use spec_tests::{prelude::*, samples};
+
+#[test]
+fn sound_ops_pass_their_generated_tests() {
+    [&samples::SOFTSIGN, &samples::MATCH, &samples::POOLED, &samples::HALVES, &samples::CUBE]
+        .into_iter()
+        .for_each(assert_op);
+}
+
+#[test]
+fn the_harness_catches_planted_faults() {
+    let mut planted = vec![
+        (&samples::FLIPPED_SIGN, "the gradient's comparison with finite differences"),
+        (&samples::FROZEN_SLOPE, "the second derivative's comparison with finite differences"),
+        (&samples::WRONG_BACKWARD_KERNEL, "the comparison of `backward` with `grad`"),
+        (&samples::WRONG_SHAPE, "shape inference"),
+        (&samples::IGNORES_STRIDES, "the call on strided inputs"),
+        (&samples::WRONG_FORMULA, "the comparison with its composite"),
+    ];
+    planted
+        .extend(opsmith::available_isas().nth(1).map(|_| (&samples::WRONG_WHEN_VECTORISED, "with the portable code")));
+    for (op, check) in planted {
+        let report = check_op(op).expect_err(op.op.name).to_string();
+        let parts = [
+            op.op.name,
+            " in float",
+            check,
+            "\nx: float",
+            if check == "shape inference" { "[4, 3]" } else { "the worst, at [" },
+        ];
+        assert!(parts.iter().all(|part| report.contains(part)), "{report}");
+    }
+}
+
+#[test]
+fn a_yaml_only_op_has_derivatives_of_any_order() -> Result<()> {
+    let points = [-3.0f64, -0.25, 0.5, 2.0];
+    let x = Tensor::from_slice(&points, [4])?.requires_grad();
+    let exact: [fn(f64) -> f64; 4] = [
+        |x| x / (1.0 + x.abs()),
+        |x| (1.0 + x.abs()).powi(-2),
+        |x| -2.0 * x.signum() * (1.0 + x.abs()).powi(-3),
+        |x| 6.0 * (1.0 + x.abs()).powi(-4),
+    ];
+    let mut derivative = x.softsign()?;
+    for exact in exact {
+        assert_allclose(&derivative, &Tensor::from_slice(&points.map(exact), [4])?, 1e-13, 0.0);
+        [derivative] = grad(&derivative.sum([], false)?, [&x])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn an_elementwise_composite_is_called_by_name_and_runs_as_one_pass() -> Result<()> {
+    let (registry, x) = (opsmith::registry().with(spec_tests::OPS)?, Tensor::full([100_000], 3, DType::BFloat16)?);
+    let profiler = Profiler::start()?;
+    let outputs: Vec<Tensor> = registry.call("spec_tests::softsign", [("x", Arg::from(&x))])?;
+    // Other tests run meanwhile, on far smaller tensors.
+    let large: Vec<_> = profiler
+        .finish()
+        .chrome_trace()
+        .lines()
+        .filter(|event| event.contains("\"bytes\":400000"))
+        .map(str::to_owned)
+        .collect();
+    assert!(large.len() == 1 && large[0].contains("softsign"), "{large:?}");
+    assert_eq!(outputs[0].max([], false)?.item::<f32>()?, 0.75);
+    Ok(())
+}
+
+#[test]
+fn keywords_are_names() -> Result<()> {
+    let x = Tensor::scalar(0.0f32);
+    let (first, _) = Match::new().r#fn(5.0).crate_(2).with_new(true).call(&x, &x, None)?;
+    assert_eq!(first.item::<f32>()?, 8.0);
+    let refused = x.r#match(&x, None, 1.0, 0, false, 1).unwrap_err();
+    assert_eq!(refused.to_string(), "match: expected `crate > 0`, but `crate` is 0");
+    Ok(())
+}
+
+#[test]
+fn a_doc_stays_text() {
+    let page = include_str!(concat!(env!("OUT_DIR"), "/docs/misc.md"));
+    assert!(page.contains(r#"So is "this" \*/ text \| {{ too }} {% if %} \<b\> \[link\] `a | b`."#), "{page}");
+}
+
+#[test]
+fn mismatches_with_the_spec_do_not_compile() {
+    trybuild::TestCases::new().compile_fail("tests/compile_fail/*.rs");
+}
