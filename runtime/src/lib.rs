@@ -31,7 +31,7 @@ pub use def::{
     Arity, AttrDef, Body, Composite, Effect, Gradient, InputDef, InputType, OpDef, OutputDef, Reads, Rule, SparsePart,
     Support,
 };
-pub use device::{Device, DeviceCall, DeviceKernel, DeviceTensor, Fallback, KernelTable};
+pub use device::*;
 pub use op::{Metas, Op, Outputs, rebind};
 pub use operand::Operand;
 pub use opsmith_core::*;
