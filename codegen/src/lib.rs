@@ -12,6 +12,7 @@ mod files;
 mod keys;
 mod model;
 mod names;
+mod paddle;
 mod read;
 mod scaffold;
 mod signature;
@@ -25,6 +26,7 @@ pub use crate::{
     diagnostic::Error,
     files::Files,
     model::{Import, Library},
+    paddle::PaddleImport,
     scaffold::new_op,
     signature::Interface,
     source::Source,
