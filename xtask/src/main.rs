@@ -9,7 +9,7 @@ use std::{
 };
 
 use clap::Parser;
-use opsmith_codegen::{Files, Import, Library, ROOT_NAMESPACE, Source, Spec};
+use opsmith_codegen::{Files, Import, Library, PaddleImport, ROOT_NAMESPACE, Source, Spec};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -26,6 +26,14 @@ enum Task {
     Lint { ops_yaml: PathBuf, backward_yaml: Option<PathBuf> },
     /// Add an entry, a rule and a kernel to fill in
     NewOp { name: String },
+    /// Turn PaddlePaddle's op specs into an ops.yaml and a report
+    ImportPaddle {
+        /// The folder of PaddlePaddle's YAML files
+        dir: PathBuf,
+        /// The folder to write ops.yaml and report.md into
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
     /// Regenerate, then run a crate of examples/ in release mode
     Example {
         #[arg(default_value = "quickstart")]
@@ -68,6 +76,7 @@ fn run(task: Task) -> Result<ExitCode> {
             report("wrote", &opsmith_codegen::new_op(root, &name)?.write(root)?);
             eprintln!("Fill them in, then run `cargo xtask codegen` and `cargo test --test ops {name}`.");
         }
+        Task::ImportPaddle { dir, out } => import_paddle(root, &dir, &out)?,
         Task::Example { name, args } => {
             codegen(root, false)?;
             return cargo_run(root, &Path::new("examples").join(name), &[], &args);
@@ -117,9 +126,22 @@ fn lint(root: &Path, ops: &Path, backward: Option<&Path>) -> Result {
         spec.imports
             .push(Import { crate_name: ROOT_NAMESPACE.into(), interface: built_in.check()?.interface().clone() });
     }
+    let summary = spec.check()?.summary();
+    if summary.is_empty() {
+        eprintln!("warning: {} declares no ops", ops.display());
+    }
     // A reader that stops early, such as `head`, is no failure.
-    let _ = std::io::stdout().write_all(spec.check()?.summary().as_bytes());
+    let _ = std::io::stdout().write_all(summary.as_bytes());
     Ok(())
+}
+
+fn import_paddle(root: &Path, specs: &Path, out: &Path) -> Result {
+    let import = PaddleImport::read(specs, Spec::read(ROOT_NAMESPACE, root)?.check()?.interface())?;
+    import.write(out)?;
+    let (total, ops, report) = (import.imported + import.left_out, out.join("ops.yaml"), out.join("report.md"));
+    let summary =
+        format!("imported {} of {total} ops into {}; see {}", import.imported, ops.display(), report.display());
+    Ok(writeln!(std::io::stdout(), "{summary}")?)
 }
 
 /// Runs the crate in `folder`, built in release mode into the workspace's target folder.
