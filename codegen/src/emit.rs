@@ -1,6 +1,7 @@
 //! From the checked model to Rust and docs. Nothing here reads a file, fails, or asks an op's name.
 
 mod api;
+mod binding;
 mod def;
 mod docs;
 mod expr;
@@ -39,11 +40,21 @@ fn format(items: TokenStream) -> String {
 
 /// A file of `items`, with a blank line between them.
 fn file(items: impl IntoIterator<Item = TokenStream>) -> String {
+    file_from("ops.yaml and backward.yaml", items)
+}
+
+fn file_from(specs: &str, items: impl IntoIterator<Item = TokenStream>) -> String {
     let items: Vec<_> = items.into_iter().filter(|item| !item.is_empty()).map(format).collect();
-    format!(
-        "// {MARK} from ops.yaml and backward.yaml. Do not edit; run `cargo xtask codegen` or rebuild.\n\n{}",
-        items.join("\n")
-    )
+    format!("// {MARK} from {specs}. Do not edit; run `cargo xtask codegen` or rebuild.\n\n{}", items.join("\n"))
+}
+
+/// The lints that a spec's author could not answer in the spec.
+fn allowances() -> TokenStream {
+    quote! {
+        #[allow(clippy::too_many_arguments, clippy::type_complexity, reason = "signatures are the spec's")]
+        #[allow(clippy::should_implement_trait, clippy::wrong_self_convention, clippy::upper_case_acronyms, clippy::enum_variant_names, reason = "names are the spec's")]
+        #[allow(clippy::approx_constant, clippy::excessive_precision, clippy::manual_range_contains, clippy::neg_cmp_op_on_partial_ord, clippy::nonminimal_bool, clippy::collapsible_if, clippy::eq_op, clippy::needless_bool, clippy::if_same_then_else, reason = "expressions are the spec's")]
+    }
 }
 
 impl Library {
@@ -107,7 +118,7 @@ impl Library {
         let families = vec![families.collect()];
         let (ops, samples) = (module("ops", families), module("samples", self.samples()));
         let defs = self.each().map(|entry| names::def_ident(&entry.signature.name));
-        let scope = self.scope();
+        let (scope, allowances) = (self.scope(), allowances());
         let declared = || self.each().filter(|entry| !entry.signature.backward_kernel);
         let types = declared().flat_map(|entry| {
             entry
@@ -124,9 +135,7 @@ impl Library {
         vec![
             quote! {
                 /// A struct, a function and a descriptor for each op.
-                #[allow(clippy::too_many_arguments, clippy::type_complexity, reason = "signatures are the spec's")]
-                #[allow(clippy::should_implement_trait, clippy::wrong_self_convention, clippy::upper_case_acronyms, clippy::enum_variant_names, reason = "names are the spec's")]
-                #[allow(clippy::approx_constant, clippy::excessive_precision, clippy::manual_range_contains, clippy::neg_cmp_op_on_partial_ord, clippy::nonminimal_bool, clippy::collapsible_if, clippy::eq_op, clippy::needless_bool, clippy::if_same_then_else, reason = "expressions are the spec's")]
+                #allowances
                 #optional
                 pub mod ops #ops
             },
@@ -195,6 +204,7 @@ impl Library {
     pub fn schemas() -> Files {
         let mut files = Files::default();
         files.insert("ops.schema.json", keys::schema("opsmith ops", keys::OP));
+        files.insert("kernels.schema.json", keys::schema("opsmith backend kernels", keys::KERNEL));
         files.insert("backward.schema.json", keys::schema("opsmith gradient rules", keys::BACKWARD));
         files
     }

@@ -10,6 +10,7 @@ enum Form {
     Count,
     /// A name, or a list of them.
     Names,
+    FlagOrNames,
     DTypes,
     OneOf(&'static [&'static str]),
     Expression,
@@ -85,6 +86,15 @@ pub(crate) const BACKWARD: &[Key] = &[
     key("reads", Names, "The tensors that the kernel takes, in order."),
 ];
 
+pub(crate) const KERNEL: &[Key] = &[
+    key("op", Text, "The op, as `name` or `library::name`. The kernel takes its arguments."),
+    key("ops", Names, "Ops that share one generic kernel, which takes the op's struct in the place of its attributes."),
+    required("dtypes", DTypes, "The dtypes that the kernel takes."),
+    required("kernel", Text, "The path of the kernel."),
+    key("when", Expressions, "Conditions on attributes and shapes, under which the kernel takes a call."),
+    key("contiguous", FlagOrNames, "The inputs that must be contiguous, or `true` for all."),
+];
+
 pub(crate) fn names(keys: &'static [Key]) -> impl Iterator<Item = &'static str> + Clone {
     keys.iter().map(|key| key.name)
 }
@@ -97,6 +107,7 @@ impl Form {
             Flag => json!({"type": "boolean"}),
             Count => json!({"type": "integer", "minimum": 1}),
             Names => one_or_many(Text.schema()),
+            FlagOrNames => json!({"anyOf": [Flag.schema(), Names.schema()]}),
             DTypes => {
                 let names: Vec<_> =
                     DTYPE_CLASSES.into_iter().chain(opsmith_core::DType::ALL.map(|dtype| dtype.name())).collect();

@@ -1,4 +1,4 @@
-//! Turns `ops.yaml` and `backward.yaml` into Rust and docs.
+//! Turns `ops.yaml`, `backward.yaml` and a backend's `kernels.yaml` into Rust and docs.
 //!
 //! A [`Spec`] is read, resolved and checked into a [`Library`], and only that can fail. The library then emits
 //! [`Files`]. A crate with its own ops needs only [`build`], in its build script.
@@ -22,10 +22,10 @@ mod yaml;
 use std::{path::Path, thread};
 
 pub use crate::{
-    build::build,
+    build::{build, build_with_docs},
     diagnostic::Error,
     files::Files,
-    model::{Import, Library},
+    model::{Import, Kernels, Library},
     paddle::PaddleImport,
     scaffold::new_op,
     signature::Interface,
@@ -68,6 +68,16 @@ impl Spec {
                 read::library(&trees[0], trees.get(1), Catalog::new(&self.namespace, self.imports.clone()), errors);
             check::library(&mut library, errors);
             Some(library)
+        })
+    }
+}
+
+impl Library {
+    /// Resolves and checks a backend's `kernels.yaml`, which may bind this library's ops and those of its imports.
+    pub fn check_kernels(&self, source: &Source) -> Result<Kernels<'_>, Error> {
+        diagnose(&[source], |errors| {
+            let tree = errors.keep(yaml::parse(0, source))?;
+            Some(Kernels { library: self, bindings: read::bindings(&tree, &self.catalog, errors) })
         })
     }
 }

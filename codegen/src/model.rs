@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use opsmith_core::DTypeSet;
+
 use crate::{
+    diagnostic::{Checked, mistake, quoted},
     expr::{Expr, Origin, Variable},
     signature::{Interface, Literal, Signature},
     source::Span,
@@ -68,6 +71,24 @@ impl Catalog {
     /// The ops called `name`, this library's own first.
     pub fn named(&self, name: &str) -> &[OpId] {
         self.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The op that `name` or `namespace::name` means at `span`. This library's own hides those of others.
+    pub fn resolve(&self, namespace: Option<&str>, name: &str, span: Span) -> Checked<Option<OpId>> {
+        let home = |id: &OpId| self.interface(id.import).namespace.as_str();
+        let found: Vec<_> = self.named(name).iter().filter(|id| namespace.is_none_or(|it| home(id) == it)).collect();
+        match found[..] {
+            [] => Ok(None),
+            [id] | [id @ OpId { import: None, .. }, ..] => Ok(Some(*id)),
+            _ => {
+                let choices = quoted(found.into_iter().map(|id| format!("{}::{name}", home(id))));
+                Err(mistake(span, format!("`{name}` is ambiguous"), format!("write one of {choices}")))
+            }
+        }
+    }
+
+    pub fn has_namespace(&self, namespace: &str) -> bool {
+        self.own.namespace == namespace || self.imports.iter().any(|import| import.interface.namespace == namespace)
     }
 
     pub fn own_index(&self, name: &str) -> Option<usize> {
@@ -233,6 +254,14 @@ impl Library {
         self.ops.iter().map(|op| op.family.as_str()).filter(|&family| seen.insert(family)).collect()
     }
 
+    /// The ops whose methods a built-in op's would hide, since Rust prefers a type's own method to a trait's.
+    pub(crate) fn hidden_methods(&self) -> impl Iterator<Item = &str> {
+        let is_built_in = |id: &OpId| self.catalog.interface(id.import).namespace == crate::ROOT_NAMESPACE;
+        let methods = self.entries().filter(|(signature, op)| op.method && !signature.unimplemented);
+        let names = methods.map(|(signature, _)| signature.name.as_str());
+        names.filter(move |name| self.catalog.named(name).iter().any(is_built_in))
+    }
+
     /// What another crate's spec needs to call these ops.
     pub fn interface(&self) -> &Interface {
         &self.catalog.own
@@ -243,4 +272,25 @@ impl Library {
         let declared = self.catalog.own.ops.iter().filter(|op| !op.backward_kernel);
         declared.map(|op| format!("{op}: {}\n", op.dtypes)).collect()
     }
+}
+
+/// A backend's kernel for one op.
+#[derive(Debug)]
+pub(crate) struct Binding {
+    pub span: Span,
+    pub op: OpId,
+    pub dtypes: DTypeSet,
+    pub kernel: RustPath,
+    /// Whether the kernel serves several ops, and so takes the op's struct in the place of its attributes.
+    pub takes_op: bool,
+    /// The positions of the inputs that must be contiguous.
+    pub contiguous: Vec<usize>,
+    pub conditions: Vec<Written>,
+}
+
+/// A checked `kernels.yaml`.
+#[derive(Debug)]
+pub struct Kernels<'a> {
+    pub(crate) library: &'a Library,
+    pub(crate) bindings: Vec<Binding>,
 }

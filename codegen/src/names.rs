@@ -71,6 +71,7 @@ pub(crate) fn local(name: &str) -> Ident {
         "cpu"
             | "cx"
             | "call"
+            | "op"
             | "dtype"
             | "inputs"
             | "outputs"

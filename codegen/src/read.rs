@@ -3,11 +3,12 @@
 mod args;
 mod body;
 mod declaration;
+mod kernels;
 mod literal;
 mod rule;
 mod samples;
 
-pub(crate) use self::literal::check_literal;
+pub(crate) use self::{kernels::bindings, literal::check_literal};
 use crate::{
     diagnostic::{Checked, Diagnostics, expected_one_of, mistake},
     keys,

@@ -248,6 +248,10 @@ pub(crate) struct Signature {
     pub fusable: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub operator: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub view: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unimplemented: bool,
     /// Whether this is the op that runs another's backward kernel. Its outputs are empty where no gradient is wanted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backward_kernel: bool,

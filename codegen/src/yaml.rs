@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle};
 
 use crate::{
-    diagnostic::{Checked, Diagnostics, expected_one_of, mistake},
+    diagnostic::{Checked, Diagnostic, Diagnostics, expected_one_of, mistake},
     source::{Source, Span, Text},
 };
 
@@ -247,12 +247,29 @@ impl<'a> Reader<'a> {
         Span { file: self.file, start: self.offset(start), end: self.offset(end).max(self.offset(start)) }
     }
 
+    /// The tab or no-break space behind a parse error, which the parser places a line before or after it.
+    fn wrong_blank(&self, span: Span, error: &str) -> Option<Box<Diagnostic>> {
+        let (before, after) = self.text.split_at(span.start);
+        let (blank, start, name) = if error.contains("found a tab") {
+            ('\t', span.start + after.find('\t')?, "a tab")
+        } else {
+            let first = before.rmatch_indices('\n').nth(1).map_or(0, |(at, _)| at);
+            let last = span.start + after.find('\n').unwrap_or(after.len());
+            ('\u{a0}', first + self.text[first..last].find('\u{a0}')?, "a no-break space")
+        };
+        let span = Span { start, end: start + blank.len_utf8(), ..span };
+        Some(mistake(span, format!("this is not valid YAML: {name}"), "type plain spaces"))
+    }
+
     fn next(&mut self) -> Checked<(Event<'a>, Span)> {
         match self.events.next_event() {
             Some(Ok((event, span))) => Ok((event, self.span(&span.start, &span.end))),
             None => Ok((Event::StreamEnd, Span { file: self.file, start: self.text.len(), end: self.text.len() })),
             Some(Err(error)) => {
                 let span = self.span(error.marker(), error.marker());
+                if let Some(blank) = self.wrong_blank(span, error.info()) {
+                    return Err(blank);
+                }
                 let hint = match error.info() {
                     info if info.contains("tag") => TAG_HINT,
                     info if info.contains("recursion") || info.contains("depth") => return Err(too_deep(span)),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use proc_macro2::{Delimiter, Group, Ident, TokenStream};
+use proc_macro2::{Delimiter, Group, Ident, TokenStream, TokenTree};
 use quote::{format_ident, quote};
 
 use super::types;
@@ -66,11 +66,13 @@ pub(super) struct Function<'a> {
     /// Whether a tensor is a `&Meta`, as opposed to a `Tensor`.
     on_metas: bool,
     uses: Uses,
+    /// The op's struct, which holds its attributes.
+    op: TokenStream,
 }
 
 impl<'a> Function<'a> {
     pub fn on_metas<'e>(library: &'a Library, exprs: impl IntoIterator<Item = &'e Expr>) -> Self {
-        Self { library, on_metas: true, uses: sum(exprs.into_iter().map(in_closure)) }
+        Self { library, op: quote!(self), on_metas: true, uses: sum(exprs.into_iter().map(in_closure)) }
     }
 
     /// `lazy` are the expressions that stand in closures.
@@ -81,9 +83,15 @@ impl<'a> Function<'a> {
     ) -> Self {
         Self {
             library,
+            op: quote!(self),
             on_metas: false,
             uses: sum(exprs.into_iter().map(count_uses).chain(lazy.into_iter().map(in_closure))),
         }
+    }
+
+    /// For a function that is no method of the op's struct.
+    pub fn with_op(self, op: TokenStream) -> Self {
+        Self { op, ..self }
     }
 
     pub fn uses(&self, origin: Origin) -> bool {
@@ -109,6 +117,11 @@ impl<'a> Function<'a> {
             Kind::If { .. } | Kind::IfSome { .. } => self.block(expr, Tail::Value),
             _ => self.fallible(expr).map_or_else(|| self.infallible(expr), |call| quote!(#call?)),
         }
+    }
+
+    /// The expression's value, beside an operator.
+    pub fn operand(&self, expr: &Expr) -> TokenStream {
+        TokenTree::from(whole(self.value(expr))).into()
     }
 
     /// A closure that gives the expression's value as a `Result`.
@@ -178,8 +191,8 @@ impl<'a> Function<'a> {
         match &expr.kind {
             Kind::Variable(Variable { origin: Origin::Shared(_), .. }) => None,
             Kind::Variable(Variable { origin: Origin::Attr, name, .. }) => {
-                let name = names::ident(name);
-                Some(quote!(self.#name))
+                let (op, name) = (&self.op, names::ident(name));
+                Some(quote!(#op.#name))
             }
             Kind::Variable(variable) => {
                 let name = names::local(&variable.name);

@@ -8,41 +8,50 @@ use quote::{format_ident, quote};
 
 use super::{Entry, op::accessor, types};
 use crate::{
-    model::{Body, RustPath},
+    model::{Body, Library, RustPath},
     names,
-    signature::{Arg, Output, Ty},
+    signature::{Arg, Output, Signature, Ty, TypeRule},
 };
 
-impl Entry<'_> {
-    /// The type that hand-written code takes for an attribute.
-    fn attr_type_for_rust(self, ty: &Ty, arg: &Arg, path: &RustPath) -> TokenStream {
-        match ty.plain() {
-            Ty::Optional(inner) => {
-                let inner = self.attr_type_for_rust(inner, arg, path);
+/// Whether a kernel's signature depends on the dtype.
+pub(super) fn is_generic(signature: &Signature) -> bool {
+    let rules = signature.inputs().filter(|input| !input.shape_only).map(|input| &input.dtype);
+    let depends = |rule: &TypeRule| types::generic_element(rule).is_some() && !matches!(rule, TypeRule::Exactly(_));
+    rules.chain(signature.outputs.iter().map(|output| &output.dtype)).any(depends)
+}
+
+/// The enum that a CPU kernel has for an attribute's choices, since it may be in a crate below the op's own enum.
+fn kernel_enum(arg: &Arg, path: &RustPath) -> TokenStream {
+    let (module, name) = (path.module(), names::type_ident(&arg.name));
+    quote!(#module::#name)
+}
+
+impl Library {
+    /// The type that hand-written code takes for an attribute. `own_enum` stands in for the op's.
+    pub(super) fn borrowed_type(&self, ty: &Ty, own_enum: Option<TokenStream>) -> TokenStream {
+        match (ty.plain(), own_enum) {
+            (Ty::Optional(inner), own_enum) => {
+                let inner = self.borrowed_type(inner, own_enum);
                 quote!(Option<#inner>)
             }
-            Ty::List(item) => {
-                let item = self.library.rust_type(item);
+            (Ty::List(item), _) => {
+                let item = self.rust_type(item);
                 quote!(&[#item])
             }
-            Ty::Str => quote!(&str),
-            Ty::Enum(_) => {
-                let (module, name) = (path.module(), names::type_ident(&arg.name));
-                quote!(#module::#name)
-            }
-            plain => self.library.rust_type(plain),
+            (Ty::Str, _) => quote!(&str),
+            (Ty::Enum(_), Some(own_enum)) => own_enum,
+            (plain, _) => self.rust_type(plain),
         }
     }
 
-    /// An attribute's value as the hand-written code at `path` takes it.
-    pub(super) fn attr_for_rust(self, arg: &Arg, path: &RustPath) -> TokenStream {
+    /// An attribute of the struct `op`, as its [`borrowed_type`](Self::borrowed_type).
+    pub(super) fn borrowed_attr(&self, op: TokenStream, arg: &Arg, own_enum: Option<TokenStream>) -> TokenStream {
         let name = names::ident(&arg.name);
-        let place = if arg.is_late() { quote!(self.#name.known()?) } else { quote!(self.#name) };
+        let place = if arg.is_late() { quote!(#op.#name.known()?) } else { quote!(#op.#name) };
         let is_optional = matches!(arg.ty.plain(), Ty::Optional(_));
         match arg.ty.present() {
-            Ty::Enum(choices) => {
-                let (from, to) =
-                    (self.library.enum_path(choices), self.attr_type_for_rust(arg.ty.present(), arg, path));
+            Ty::Enum(choices) if let Some(to) = own_enum => {
+                let from = self.enum_path(choices);
                 let variants = choices.values.iter().map(|value| names::type_ident(value));
                 let arms = quote!({ #(#from::#variants => #to::#variants),* });
                 if is_optional { quote!(#place.map(|choice| match choice #arms)) } else { quote!(match #place #arms) }
@@ -53,6 +62,13 @@ impl Entry<'_> {
             _ if arg.is_late() => quote!(*#place),
             _ => place,
         }
+    }
+}
+
+impl Entry<'_> {
+    /// An attribute's value as the hand-written code at `path` takes it.
+    pub(super) fn attr_for_rust(self, arg: &Arg, path: &RustPath) -> TokenStream {
+        self.library.borrowed_attr(quote!(self), arg, Some(kernel_enum(arg, path)))
     }
 
     /// The method of `Op` that reaches the CPU's code.
@@ -84,7 +100,7 @@ impl Entry<'_> {
                 let (item, cited) = (path.item(), format_ident!("{cited}"));
                 let arms = self.signature.dtypes.iter().map(|dtype| {
                     let (element, dtype) =
-                        (self.is_generic().then(|| types::element(dtype)).into_iter(), types::dtype(dtype));
+                        (is_generic(self.signature).then(|| types::element(dtype)).into_iter(), types::dtype(dtype));
                     quote!(#dtype => self.launch #(::<#element>)*(call, #cited),)
                 });
                 let rest =
@@ -104,8 +120,7 @@ impl Entry<'_> {
         let (item, cited) = (path.item(), names::type_ident(cited));
         let wide: DTypeSet = self.signature.dtypes.iter().map(|dtype| dtype.wide()).collect();
         let arms = wide.iter().map(|dtype| {
-            let element =
-                |rule: &crate::signature::TypeRule| types::element(rule.resolve(dtype).unwrap_or(dtype).wide());
+            let element = |rule: &TypeRule| types::element(rule.resolve(dtype).unwrap_or(dtype).wide());
             let (operands, out): (Vec<_>, _) = (
                 self.signature.inputs().map(|input| element(&input.dtype)).collect(),
                 element(&self.signature.outputs[0].dtype),
@@ -135,15 +150,6 @@ impl Entry<'_> {
                 })
             }
         }
-    }
-
-    /// Whether the kernel's signature depends on the dtype.
-    fn is_generic(self) -> bool {
-        let rules = self.signature.inputs().filter(|input| !input.shape_only).map(|input| &input.dtype);
-        let depends = |rule: &crate::signature::TypeRule| {
-            types::generic_element(rule).is_some() && !matches!(rule, crate::signature::TypeRule::Exactly(_))
-        };
-        rules.chain(self.signature.outputs.iter().map(|output| &output.dtype)).any(depends)
     }
 
     /// The type that a kernel takes for an output, and the expression that gets it.
@@ -190,7 +196,8 @@ impl Entry<'_> {
         let mut inputs = 0..;
         let args = self.signature.args.iter().filter_map(|arg| {
             if !arg.is_input() {
-                return Some((self.attr_type_for_rust(&arg.ty, arg, path), self.attr_for_rust(arg, path)));
+                let ty = self.library.borrowed_type(&arg.ty, Some(kernel_enum(arg, path)));
+                return Some((ty, self.attr_for_rust(arg, path)));
             }
             let input = inputs.next()?;
             let taken_over = outputs.iter().find(|(output, ..)| output.inplace == Some(input));
@@ -199,7 +206,7 @@ impl Entry<'_> {
         let (types, values): (Vec<_>, Vec<_>) =
             args.chain(outputs.iter().filter(|(output, ..)| output.inplace.is_none()).map(as_param)).unzip();
         let lets = outputs.iter().map(|(_, name, (_, value))| quote!(let #name = #value;));
-        let generics = self.is_generic().then(|| quote!(<T: rt::Element>));
+        let generics = is_generic(self.signature).then(|| quote!(<T: rt::Element>));
         quote! {
             fn launch #generics(&self, mut call: rt::KernelCall, kernel: fn(&rt::Cpu, #(#types),*) -> rt::Result<()>) -> rt::Result<()> {
                 #(#lets)*

@@ -8,7 +8,7 @@ use crate::{
     expr::{Kind, Origin},
     model::{Body, ShapeRule, Shapes, Written},
     names,
-    signature::{Output, Ty, TypeRule},
+    signature::{Output, Signature, Ty, TypeRule},
 };
 
 /// The method that gets an input of this type from a call.
@@ -18,6 +18,16 @@ pub(super) fn accessor(ty: &Ty) -> TokenStream {
         Ty::List(_) => quote!(list),
         _ => quote!(one),
     }
+}
+
+/// `let`s for the descriptions of the inputs that are used, taken from `metas`.
+pub(super) fn bind_metas(signature: &Signature, metas: TokenStream, is_used: impl Fn(Origin) -> bool) -> TokenStream {
+    let used = signature.inputs().enumerate().filter(|&(input, _)| is_used(Origin::Input(input)));
+    used.flat_map(|(input, arg)| {
+        let (name, accessor, input) = (names::local(&arg.name), accessor(&arg.ty), types::index(input));
+        quote!(let #name = #metas.#accessor(#input);)
+    })
+    .collect()
 }
 
 impl Entry<'_> {
@@ -63,19 +73,9 @@ impl Entry<'_> {
         methods
     }
 
-    /// `let`s for the descriptions of the inputs that are used.
-    fn bind_metas(self, is_used: impl Fn(Origin) -> bool) -> TokenStream {
-        let used = self.signature.inputs().enumerate().filter(|&(input, _)| is_used(Origin::Input(input)));
-        used.flat_map(|(input, arg)| {
-            let (name, accessor, input) = (names::local(&arg.name), accessor(&arg.ty), types::index(input));
-            quote!(let #name = inputs.#accessor(#input);)
-        })
-        .collect()
-    }
-
     fn checks(self) -> TokenStream {
         let method = |name: TokenStream, result: TokenStream, function: &Function, body: TokenStream| {
-            let lets = self.bind_metas(|origin| function.uses(origin));
+            let lets = bind_metas(self.signature, quote!(inputs), |origin| function.uses(origin));
             let inputs = types::parameter("inputs", &lets);
             quote!(fn #name(&self, #inputs: rt::Args<&rt::Meta>) -> rt::Result<#result> { #lets #body })
         };
@@ -118,7 +118,7 @@ impl Entry<'_> {
             .filter_map(|rule| if let ShapeRule::Expr(expr) = rule { Some(&**expr) } else { None });
         let function = Function::on_metas(self.library, exprs.chain(&op.output_count));
         let hand_written = op.shape_rules().iter().any(|rule| matches!(rule, ShapeRule::HandWritten(_)));
-        let lets = self.bind_metas(|origin| hand_written || function.uses(origin));
+        let lets = bind_metas(self.signature, quote!(inputs), |origin| hand_written || function.uses(origin));
         let meta = |output: &Output, shape: TokenStream| {
             let dtype = types::output_dtype(&output.dtype);
             if output.sparse {

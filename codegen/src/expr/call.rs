@@ -8,7 +8,7 @@ use super::{
     typing::Want,
 };
 use crate::{
-    diagnostic::{Checked, expected_one_of, mistake, quoted},
+    diagnostic::{Checked, expected_one_of, mistake},
     model::OpId,
     signature::{Arg, Ty, TypeRule},
     source::Span,
@@ -55,15 +55,8 @@ impl Checker<'_> {
             }
             _ => {}
         }
-        let in_namespace =
-            |id: &OpId| namespace.is_none_or(|namespace| self.catalog.interface(id.import).namespace == *namespace);
-        let found: Vec<_> = self.catalog.named(name).iter().copied().filter(in_namespace).collect();
-        match (found.as_slice(), builtin) {
-            ([id] | [id @ OpId { import: None, .. }, ..], _) if self.place.calls_ops() => self.op(*id, &args, span),
-            ([_, ..], _) if self.place.calls_ops() => {
-                let choices = found.iter().map(|id| format!("{}::{name}", self.catalog.interface(id.import).namespace));
-                Err(mistake(at, format!("`{name}` is ambiguous"), format!("write one of {}", quoted(choices))))
-            }
+        match (self.catalog.resolve(namespace.map(String::as_str), name, at)?, builtin) {
+            (Some(id), _) if self.place.calls_ops() => self.op(id, &args, span),
             (_, Some(_)) if self.place == Place::Rule => Err(mistake(
                 at,
                 format!("a rule cannot use `{name}`, since it also runs where extents are unknown"),
@@ -73,12 +66,12 @@ impl Checker<'_> {
                 let home = if builtin.result == Param::Check { "`check`" } else { "`infer_meta`" };
                 Err(mistake(at, format!("`{name}` cannot be used here"), format!("it belongs in {home}")))
             }
-            ([_, ..], None) => Err(mistake(
+            (Some(_), None) => Err(mistake(
                 at,
                 format!("checks and shape rules cannot call the op `{name}`"),
                 "use the built-ins, such as `dim` and `shape`",
             )),
-            ([], None) => {
+            (None, None) => {
                 self.excused |= self.catalog.broken.contains(name);
                 let ops = self.catalog.all().map(|(_, op)| op.name.as_str()).filter(|_| self.place.calls_ops());
                 let known = BUILTINS
@@ -86,11 +79,11 @@ impl Checker<'_> {
                     .filter(|builtin| builtin.is_allowed(self.place))
                     .map(|builtin| builtin.name)
                     .chain(ops);
-                Err(mistake(
-                    at,
-                    format!("there is no op or built-in `{}`", path.join("::")),
-                    expected_one_of(name, known),
-                ))
+                let hint = match namespace.filter(|namespace| !self.catalog.has_namespace(namespace)) {
+                    Some(namespace) => format!("`{namespace}` must be a direct dependency that has a `links` key"),
+                    None => expected_one_of(name, known),
+                };
+                Err(mistake(at, format!("there is no op or built-in `{}`", path.join("::")), hint))
             }
         }
     }

@@ -123,7 +123,7 @@ pub(super) fn mark_late_outputs(op: &Op, signature: &mut Signature) {
 }
 
 fn body(op: &Signature, fields: &Fields, errors: &mut Diagnostics) -> Body {
-    let unimplemented = fields.flag("unimplemented", errors) == Some(true);
+    let unimplemented = op.unimplemented;
     let mut given = ["elementwise", "kernel", "sparse_part"].into_iter().filter(|key| fields.get(key).is_some());
     let (first, second) = (given.next(), given.next());
     if let Some((first, second)) =

@@ -47,6 +47,8 @@ pub(super) fn signature(
         operator: fields
             .text("operator", errors)
             .and_then(|text| errors.keep(one_of(text, "an operator", keys::OPERATORS))),
+        view: fields.get("view").is_some(),
+        unimplemented: fields.flag("unimplemented", errors) == Some(true),
         backward_kernel: false,
     };
     for (attr, values) in fields.pairs("choices", errors) {
@@ -69,9 +71,8 @@ pub(super) fn signature(
     for (name, rule) in fields.pairs("types", errors) {
         errors.keep(rule.text().and_then(|rule| set_type(&mut op, name, rule)));
     }
-    let declared_only = fields.flag("unimplemented", errors) == Some(true);
     for (name, source) in fields.pairs("inplace", errors) {
-        errors.keep(source.text().and_then(|source| set_inplace(&mut op, name, source, declared_only)));
+        errors.keep(source.text().and_then(|source| set_inplace(&mut op, name, source)));
     }
     errors.keep(check_whole(&op, fields))?;
     dtypes.map(|_| op)
@@ -229,11 +230,11 @@ fn set_type(op: &mut Signature, name: Text, rule: Text) -> Checked<()> {
     }
 }
 
-fn set_inplace(op: &mut Signature, name: Text, source: Text, declared_only: bool) -> Checked<()> {
+fn set_inplace(op: &mut Signature, name: Text, source: Text) -> Checked<()> {
     let at = position(source, &op.name, "tensor input", op.inputs().map(|input| input.name.as_str()))?;
     let (Arg { ty, dtype, shape_only, .. }, taken) =
         (input(op, source)?.clone(), op.outputs.iter().any(|output| output.inplace == Some(at)));
-    let output = output(op, name)?;
+    let (declared_only, output) = (op.unimplemented, output(op, name)?);
     // With no kernel to bind, an optional input or a pair of lists may be declared too.
     let fits = if declared_only { *ty.present() == output.ty() } else { ty == Ty::Tensor && !output.list };
     if !fits || shape_only || output.dtype != dtype || taken {
@@ -250,7 +251,7 @@ fn set_inplace(op: &mut Signature, name: Text, source: Text, declared_only: bool
 
 fn check_whole(op: &Signature, fields: &Fields) -> Checked<()> {
     let fail = |key, message: &str, hint: &str| Err(mistake(fields.key_span(key), message, hint));
-    if op.outputs.len() > 1 && op.outputs.iter().any(|output| output.list) && fields.get("unimplemented").is_none() {
+    if op.outputs.len() > 1 && op.outputs.iter().any(|output| output.list) && !op.unimplemented {
         return fail("output", "a list output must be the only one", "return the others from another op");
     }
     if op.outputs[0].intermediate || !op.outputs.is_sorted_by_key(|output| output.intermediate) {

@@ -37,6 +37,9 @@ fn word(text: &str) -> Literal {
         ("None" | "null" | "~", _) => Literal::None,
         _ if let Ok(value) = text.parse() => Literal::Bool(value),
         _ if let Ok(value) = text.parse() => Literal::Int(value),
+        _ if let Some(Ok(value)) = text.strip_prefix("0x").map(|digits| i64::from_str_radix(digits, 16)) => {
+            Literal::Int(value)
+        }
         _ if let Ok(value) = number().parse() => Literal::Float(value),
         _ => Literal::Str(text.to_owned()),
     }

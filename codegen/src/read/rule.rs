@@ -68,7 +68,7 @@ fn settle(
                 .and(fields.key_span("differentiable"), "or remove this"))
         }
         Some(_) => Ok(()),
-        None if !differentiable || !has_gradient || fields.get("unimplemented").is_some() => Ok(()),
+        None if !differentiable || !has_gradient || signature.unimplemented => Ok(()),
         None if fields.get("composite").is_none() => Err(mistake(
             op.span,
             format!("`{name}` has no gradient"),
@@ -205,6 +205,8 @@ fn kernel(
         promotes: false,
         fusable: false,
         operator: None,
+        view: false,
+        unimplemented: false,
         backward_kernel: true,
     };
     let likes = signature.inputs().enumerate().skip(reads.len());

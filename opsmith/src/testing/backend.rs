@@ -16,8 +16,10 @@ use crate::{
 /// How each op ran on a backend.
 #[derive(Clone, Debug, Default)]
 pub struct Coverage {
-    /// The ops, with the dtypes in which every sample ran on one of the backend's kernels, or as a view.
+    /// The ops, with the dtypes in which every call runs on one of the backend's kernels, or as a view.
     pub native: Vec<(&'static OpDef, DTypeSet)>,
+    /// Those whose kernels all have conditions, so that some calls run in another way.
+    pub conditional: Vec<(&'static OpDef, DTypeSet)>,
     /// Those that ran as their composites, without leaving the device.
     pub composite: Vec<(&'static OpDef, DTypeSet)>,
     /// Those of which some part fell back to the CPU.
@@ -26,9 +28,13 @@ pub struct Coverage {
 
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (title, ops) in
-            [("native", &self.native), ("by composite", &self.composite), ("by CPU fallback", &self.fallback)]
-        {
+        let groups = [
+            ("native", &self.native),
+            ("native under a condition", &self.conditional),
+            ("by composite", &self.composite),
+            ("by CPU fallback", &self.fallback),
+        ];
+        for (title, ops) in groups {
             let pairs: usize = ops.iter().map(|(_, dtypes)| dtypes.iter().count()).sum();
             writeln!(f, "{title}: {} ops, in {pairs} pairs of op and dtype", ops.len())?;
             for (op, dtypes) in ops {
@@ -59,18 +65,20 @@ pub fn check_backend(device: &Device, ops: &[&Samples]) -> Result<Coverage> {
             }
             Ok(())
         })?;
-        let is_native =
-            |dtype| op.body == Body::View || device.kernels().is_none_or(|table| table.dtypes(op).contains(dtype));
-        let on_device = || ran.iter().copied().filter(|dtype| !fell_back.contains(dtype));
-        let groups: [(_, DTypeSet); 3] = [
-            (&mut coverage.native, on_device().filter(|&dtype| is_native(dtype)).collect()),
-            (&mut coverage.composite, on_device().filter(|&dtype| !is_native(dtype)).collect()),
-            (&mut coverage.fallback, fell_back.iter().copied().collect()),
-        ];
-        groups
-            .into_iter()
-            .filter(|(_, dtypes)| !dtypes.is_empty())
-            .for_each(|(group, dtypes)| group.push((op, dtypes)));
+        let kernels = device.kernels().map_or(&[][..], |table| table.kernels(op));
+        for dtype in ran.into_iter().collect::<DTypeSet>().iter() {
+            let mut kernels = kernels.iter().filter(|kernel| kernel.dtypes.contains(dtype)).peekable();
+            let group = match kernels.peek().is_some() {
+                true if kernels.all(|kernel| kernel.condition.is_some()) => &mut coverage.conditional,
+                _ if fell_back.contains(&dtype) => &mut coverage.fallback,
+                false if op.body != Body::View && !device.is_cpu() => &mut coverage.composite,
+                _ => &mut coverage.native,
+            };
+            match group.last_mut() {
+                Some((last, dtypes)) if *last == op => *dtypes = dtypes.union(DTypeSet::of(&[dtype])),
+                _ => group.push((op, DTypeSet::of(&[dtype]))),
+            }
+        }
     }
     Ok(coverage)
 }

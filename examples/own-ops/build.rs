@@ -1,0 +1,3 @@
+fn main() {
+    opsmith_codegen::build_with_docs("docs");
+}
