@@ -52,8 +52,8 @@ pub fn partial_shape(
     padding_mode: PaddingMode,
     align_corners: bool,
 ) -> Result<Shape> {
-    let fits = orders.len() == 3 && orders.iter().all(|&order| order >= 0);
-    ensure!(fits, Argument, "`orders` is {orders:?}; expected 3 values of at least 0");
+    let fits = orders.len() == 3 && orders.iter().all(|order| (0..=1000).contains(order));
+    ensure!(fits, Argument, "`orders` is {orders:?}; expected 3 values from 0 to 1000");
     sample_shape(x, grid, mode, padding_mode, align_corners)
 }
 

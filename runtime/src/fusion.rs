@@ -3,17 +3,20 @@
 //! An elementwise composite or gradient rule is ordinary op code. To fuse it, it runs once on [`Lane`]s, which stand
 //! for values of the program that this thread is building; each op that meets one adds a step and returns another.
 
-use std::{cell::RefCell, sync::Arc};
+mod execute;
+
+use std::cell::RefCell;
 
 use opsmith_core::{
     AnyOut, AnyView, Cpu, DType, Dense, Kind, Meta, Result, Scalar, Shape, bail,
-    program::{MAX_ARITY, Node, Program, Reg, Sink, Source},
+    program::{MAX_ARITY, Program, Reg, Sink, Source},
 };
 use smallvec::SmallVec;
 
+use self::execute::{execute, shapes};
 use crate::{
     Args, Body, Data, InputType, Metas, Op, OpDef, Operand, Outputs, Taken, Value,
-    call::{infer_elementwise, known, metas, spare, writable},
+    call::{infer_elementwise, known, metas, writable},
 };
 
 /// A value of a program. A half type is held as `float32` between steps, so that it rounds once, when it is stored.
@@ -129,27 +132,6 @@ fn build<R>(
     outcome
 }
 
-/// The shape of each of `regs`: what the inputs that it depends on broadcast to.
-fn shapes<'a>(program: &Program, regs: &[Reg], input: impl Fn(usize) -> &'a Shape) -> Result<SmallVec<[Shape; 4]>> {
-    let shape_of = |reg: &Reg| {
-        let nodes = &program.nodes()[..=reg.index()];
-        let mut needed: SmallVec<[bool; 64]> = smallvec::smallvec![false; nodes.len()];
-        needed[reg.index()] = true;
-        for (position, (node, _)) in nodes.iter().enumerate().rev() {
-            if needed[position] {
-                node.operands().iter().for_each(|operand| needed[operand.index()] = true);
-            }
-        }
-        let mut inputs = nodes.iter().zip(&needed).filter_map(|(&(node, _), &needed)| match node {
-            Node::Input(number) if needed => Some(input(number)),
-            _ => None,
-        });
-        let first = inputs.next().cloned().unwrap_or_else(|| [].into());
-        inputs.try_fold(first, |shape, other| if shape == *other { Ok(shape) } else { shape.broadcast(other) })
-    };
-    regs.iter().map(shape_of).collect()
-}
-
 /// The outputs of an elementwise composite, or `None` if an attribute is not known yet.
 pub(crate) fn infer(op: &dyn Op, inputs: Args<&Meta>) -> Result<Option<Metas>> {
     let dtypes = inputs.items.iter().map(|meta| meta.dtype);
@@ -189,10 +171,11 @@ pub(crate) fn run_single(
 ) -> Result<()> {
     let mut program = Program::default();
     let reg = single(op, cpu, dtype, dtypes(operands), &mut program)?;
-    if operands.iter().any(|operand| matches!(operand, Operand::Owned(_))) {
+    let is_plain = |operand: &Operand| matches!(operand, Operand::Borrowed(Value { data: Data::Dense(dense), .. }) if dense.is_contiguous());
+    if !operands.iter().all(is_plain) {
         return execute(op.def(), cpu, &program, &[reg], &[], operands).map(|results| *outputs = results);
     }
-    // With no buffer to take over, little is left to decide.
+    // With no buffer to take over and no layout to follow, little is left to decide.
     let (mut inferred, mut sources) = (Metas::new(), SmallVec::<[Source; MAX_ARITY]>::new());
     infer_elementwise(op.output_dtype(dtype), Args::new(&metas(operands), &[]), &mut inferred)?;
     for operand in operands.iter() {
@@ -255,77 +238,4 @@ pub(crate) fn run_into(
         return finish(&program, Regs::from_slice(&[reg]));
     }
     cpu.scope(|| build(dtypes, |lanes| op.composite(Taken::new(lanes, inputs.counts)), finish))
-}
-
-/// One result of a program on its way to a tensor.
-struct Target {
-    reg: Reg,
-    /// The shape that the value has before it is summed.
-    over: Shape,
-    dense: Arc<Dense>,
-    /// The operand whose buffer this is.
-    donor: Option<usize>,
-    /// False for a result that is an operand, unchanged.
-    computed: bool,
-}
-
-fn execute(
-    def: &OpDef,
-    cpu: &Cpu,
-    program: &Program,
-    regs: &[Reg],
-    sums: &[Shape],
-    operands: &mut [Operand],
-) -> Result<Outputs> {
-    let no_shape = Shape::unknown();
-    let shapes = shapes(program, regs, |number| operands[number].value().map_or(&no_shape, Value::shape))?;
-    let unchanged =
-        |reg: Reg| if let Node::Input(number) = program.nodes()[reg.index()].0 { Some(number) } else { None };
-    // With several passes, a later one may read what an earlier one would overwrite.
-    let one_pass = shapes.iter().all(|shape| *shape == shapes[0]);
-    let mut targets: SmallVec<[Target; 3]> = SmallVec::new();
-    for (position, (&reg, over)) in regs.iter().zip(shapes).enumerate() {
-        let shape =
-            sums.get(position).filter(|sum| over.broadcast(sum).is_ok_and(|both| both == over)).unwrap_or(&over);
-        let meta = Meta::new(program.nodes()[reg.index()].1, shape.clone());
-        let mut fits = |number: usize| {
-            regs.iter().all(|&reg| unchanged(reg) != Some(number))
-                && spare(&mut operands[number]).is_some_and(|dense| *dense.meta() == meta)
-        };
-        let (dense, donor, computed) = match unchanged(reg) {
-            Some(number) if meta.shape == over => (operands[number].tensor()?.dense()?.clone(), None, false),
-            _ if one_pass
-                && meta.shape == over
-                && let Some(number) = (0..operands_len(program)).find(|&number| fits(number)) =>
-            {
-                let dense = operands[number].take()?.dense()?.clone();
-                (dense, Some(number), true)
-            }
-            _ => (Dense::allocate_shared(meta.dtype, &meta.shape)?, None, true),
-        };
-        targets.push(Target { reg, over, dense, donor, computed });
-    }
-    for pass in targets.chunk_by_mut(|a, b| a.over == b.over) {
-        let over = pass[0].over.clone();
-        let sources: SmallVec<[Source; 6]> = (operands.iter().enumerate())
-            .map(|(number, operand)| match operand.value().map(Value::data) {
-                Some(Data::Dense(dense)) => Source::View(dense.view()),
-                // One that is neither given nor taken over has no data, and the program does not read it.
-                _ => Source::Output(
-                    pass.iter().filter(|t| t.computed).position(|t| t.donor == Some(number)).unwrap_or(usize::MAX),
-                ),
-            })
-            .collect();
-        let mut sinks: SmallVec<[Sink; 3]> = SmallVec::new();
-        for target in pass.iter_mut().filter(|target| target.computed) {
-            sinks.push((target.reg, writable(&mut target.dense)?));
-        }
-        (def.support.drivers.fuse)(cpu, program, known(&over)?, &sources, &mut sinks)?;
-    }
-    Ok(targets.into_iter().map(|target| Data::Dense(target.dense).into()).collect())
-}
-
-/// The inputs are the first nodes of a program built here.
-fn operands_len(program: &Program) -> usize {
-    program.nodes().iter().take_while(|(node, _)| matches!(node, Node::Input(_))).count()
 }

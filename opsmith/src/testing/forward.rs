@@ -127,6 +127,11 @@ fn strided(input: &Tensor, step: isize) -> Result<Tensor> {
 }
 
 pub(super) fn with_tensor_attrs(case: &Case) -> Result<Box<dyn runtime::Op>> {
+    case.def.build(tensor_attrs(case)?)
+}
+
+/// The attributes, each as a tensor if it may be one.
+pub(super) fn tensor_attrs(case: &Case) -> Result<Vec<Arg>> {
     let holding = |values: &[Scalar], shape: &[usize]| {
         let dtype = match values.first() {
             Some(Scalar::Bool(_)) => DType::Bool,
@@ -147,7 +152,7 @@ pub(super) fn with_tensor_attrs(case: &Case) -> Result<Box<dyn runtime::Op>> {
         }
         other => Ok(other),
     });
-    case.def.build(attrs.collect::<Result<_>>()?)
+    attrs.collect()
 }
 
 /// An output that starts with values that no correct result has, so that one that is left unwritten shows.

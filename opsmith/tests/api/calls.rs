@@ -96,3 +96,16 @@ fn tensors_print_as_rows() -> Result<()> {
     assert_eq!(format!("{:.2?}", x.sum([], false)?), "float32[] 7.50");
     Ok(())
 }
+
+#[test]
+fn operands_that_are_transposed_alike_give_the_values_of_contiguous_ones() -> Result<()> {
+    let x = Tensor::arange(0, 1200, 1, DType::Float32)?.reshape([4, 10, 30])?.transpose([2, 0, 1])?.requires_grad();
+    let (row, seed) = (Tensor::arange(1, 11, 1, DType::Float32)?.requires_grad(), x.detach());
+    let results = |x: &Tensor, seed: &Tensor| {
+        let y = (x * &row + x)?;
+        let [dx] = backward_seeded((&y * x)?, seed, [x])?;
+        [y, dx, x.detach().snake(2.0)?].iter().map(|result| result.to_vec::<f32>()).collect::<Result<Vec<_>>>()
+    };
+    assert_eq!(results(&x, &seed)?, results(&x.contiguous()?, &seed.contiguous()?)?);
+    Ok(())
+}

@@ -106,7 +106,7 @@ fn everything_else_points_to_to_dense() -> Result<()> {
     for result in [x.exp(), &x + &dense, x.sum([], false), x.reshape([-1]), x.matmul(random(&[3], 0)), x.softmax(-1)] {
         assert_fails(result, &["dense", "to_dense"]);
     }
-    assert_fails(ops::sgd(&x, &x, 0.1), &["to_dense"]);
+    assert_fails(ops::sgd(&x, &dense, 0.1), &["`param`", "to_dense"]);
     assert_fails(x.to_vec::<f32>(), &["to_dense"]);
     let folder = tempfile::tempdir().unwrap();
     assert_fails(checkpoint::save(folder.path().join("a"), [("x", &x)], &Default::default()), &["`x`", "to_dense"]);

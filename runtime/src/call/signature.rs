@@ -34,12 +34,15 @@ pub(crate) fn dispatch_dtype<'a>(
         inputs.len()
     );
     let tensors = || def.each_input(counts).zip(inputs.clone()).filter_map(|((_, input), meta)| Some((input, meta?)));
+    // An input whose buffer an output may take over is dense, even where others need not be.
+    let is_updated =
+        |name| def.outputs.iter().filter_map(|output| output.inplace).any(|input| def.inputs[input].name == name);
     let (mut data, mut has_wide): (Option<(&str, DType)>, _) = (None, false);
     for (&InputDef { name, dtype: rule, sparse, shape_only, .. }, &Meta { dtype, kind, .. }) in tensors() {
         match kind {
             Kind::Dense => ensure!(!sparse, Unsupported, "`{name}` is a dense tensor; expected a SelectedRows"),
             Kind::SelectedRows => ensure!(
-                sparse || shape_only || def.has_sparse,
+                sparse || shape_only || def.has_sparse && !is_updated(name),
                 Unsupported,
                 "`{name}` is a SelectedRows, and the op takes dense tensors; call `to_dense` first"
             ),
