@@ -104,8 +104,8 @@ impl BatchNorm {
         Ok(out)
     }
 
-    /// One convolution that does what `conv` and then this layer do in eval mode.
-    pub fn fold_into(&self, mut conv: Conv2d) -> Result<Conv2d> {
+    /// Gives `conv` the parameters with which it does what it and then this layer did in eval mode.
+    pub fn fold_into(&self, conv: &mut Conv2d) -> Result<()> {
         let (filters, channels) = (conv.weight.meta(), self.running_var.shape());
         ensure!(conv.weight.shape().get(..1) == Some(channels), Shape, "{filters} does not give {channels:?} channels");
         let dtype = filters.dtype;
@@ -122,8 +122,8 @@ impl BatchNorm {
         if let Some(bias) = &self.bias {
             shift = (shift + exact(bias))?;
         }
-        conv.weight = Param::new(ops::cast(exact(&conv.weight)? * gain.reshape([-1, 1, 1, 1]), dtype)?);
-        conv.bias = Some(Param::new(ops::cast(shift, dtype)?));
-        Ok(conv)
+        let weight = ops::cast(exact(&conv.weight)? * gain.reshape([-1, 1, 1, 1]), dtype)?;
+        (conv.weight, conv.bias) = (Param::new(weight), Some(Param::new(ops::cast(shift, dtype)?)));
+        Ok(())
     }
 }

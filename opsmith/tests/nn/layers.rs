@@ -78,15 +78,16 @@ fn batch_norm_learns_only_in_training() -> Result<()> {
 #[test]
 fn a_folded_batch_norm_changes_nothing() -> Result<()> {
     let (init, x) = (&mut Init::new(0), random(&[2, 3, 5, 5], 0));
-    for conv in [Conv2d::new(init, 3, 4, 3)?.padding(1), Conv2d::new(init, 3, 4, 1)?.stride(2).without_bias()] {
+    for mut conv in [Conv2d::new(init, 3, 4, 3)?.padding(1), Conv2d::new(init, 3, 4, 1)?.stride(2).without_bias()] {
         let norm = BatchNorm::new(init, 4)?;
         norm.parameters().iter().zip(1..).try_for_each(|((_, param), seed)| param.set(random(&[4], seed)))?;
         norm.forward(&random(&[3, 4], 3))?;
         norm.eval();
         let expected = norm.forward(&conv.forward(&x)?)?;
-        assert_close(&norm.fold_into(conv)?.forward(&x)?, &expected);
+        norm.fold_into(&mut conv)?;
+        assert_close(&conv.forward(&x)?, &expected);
     }
-    assert_fails(BatchNorm::new(init, 1)?.fold_into(Conv2d::new(init, 3, 4, 1)?), &["channels"]);
+    assert_fails(BatchNorm::new(init, 1)?.fold_into(&mut Conv2d::new(init, 3, 4, 1)?), &["channels"]);
     Ok(())
 }
 
