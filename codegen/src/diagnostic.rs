@@ -62,6 +62,14 @@ impl Diagnostic {
         self
     }
 
+    /// Gives the mistake `hint` unless it has one.
+    pub fn or_hint(mut self: Box<Self>, hint: impl FnOnce() -> String) -> Box<Self> {
+        if self.hint.is_empty() {
+            self.hint = hint();
+        }
+        self
+    }
+
     fn render(&self, sources: &[&Source]) -> String {
         let snippet = |span: Span, kind: AnnotationKind, label: &str| {
             let Source { name, text } = sources[span.file];
@@ -71,7 +79,10 @@ impl Diagnostic {
             Snippet::source(&text[start..end])
                 .line_start(text[..start].matches('\n').count() + 1)
                 .path(name.as_str())
-                .annotation(kind.span(span.start - start..span.end.min(end) - start).label(label.to_owned()))
+                .annotation(
+                    kind.span(span.start - start..span.end.min(end) - start)
+                        .label(Some(label.to_owned()).filter(|label| !label.is_empty())),
+                )
         };
         let group = Group::with_title(Level::ERROR.primary_title(self.message.as_str()))
             .element(snippet(self.span, AnnotationKind::Primary, &self.hint))

@@ -34,8 +34,16 @@ struct Entry<'a> {
     op: &'a Op,
 }
 
+/// `items` as text, with the blank line between methods that the printer leaves out.
 fn format(items: TokenStream) -> String {
-    prettyplease::unparse(&syn::parse2(items).expect("the emitters write valid Rust"))
+    let printed = prettyplease::unparse(&syn::parse2(items).expect("the emitters write valid Rust"));
+    let (mut text, mut previous) = (String::with_capacity(printed.len()), "");
+    for line in printed.lines() {
+        let starts_item = ["/// ", "#[", "fn ", "pub fn "].iter().any(|start| line.trim_start().starts_with(start));
+        text.extend([if starts_item && previous.trim_start() == "}" { "\n" } else { "" }, line, "\n"]);
+        previous = line;
+    }
+    text
 }
 
 /// A file of `items`, with a blank line between them.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use opsmith_core::nearest_name;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle};
 
 use crate::{
@@ -26,27 +27,26 @@ pub(crate) struct Node<'a> {
 
 #[derive(Clone, Debug)]
 enum Value<'a> {
-    Scalar { text: String, plain: bool },
+    Scalar {
+        text: String,
+        plain: bool,
+    },
     List(Vec<Node<'a>>),
     Map(Vec<(Node<'a>, Node<'a>)>),
+    /// Anything after a `!`, which is a mistake however it is read.
+    Tagged,
 }
 
 impl<'a> Node<'a> {
-    fn kind(&self) -> &'static str {
-        match self.value {
+    pub fn unexpected<T>(&self, expected: &str) -> Checked<T> {
+        let found = match self.value {
             _ if self.is_null() => "nothing",
             Value::Scalar { .. } => "a single value",
             Value::List(_) => "a list",
             Value::Map(_) => "a map",
-        }
-    }
-
-    pub fn unexpected<T>(&self, expected: &str) -> Checked<T> {
-        Err(mistake(
-            self.span,
-            format!("expected {expected}, but found {}", self.kind()),
-            format!("write {expected} here"),
-        ))
+            Value::Tagged => return Err(mistake(self.span, "a spec has no YAML tags", TAG_HINT)),
+        };
+        Err(mistake(self.span, format!("expected {expected}, but found {found}"), format!("write {expected} here")))
     }
 
     pub fn is_null(&self) -> bool {
@@ -80,7 +80,10 @@ impl<'a> Node<'a> {
             Value::List(_) if self.raw.starts_with('[') => {
                 Ok(Text { value: self.raw, raw: self.raw, span: self.span, in_flow: false })
             }
-            _ => self.text().or_else(|_| self.unexpected("an expression")),
+            _ => self
+                .text()
+                .or_else(|_| self.unexpected("an expression"))
+                .and_then(|text| check_whole(&text).map(|()| text)),
         }
     }
 
@@ -103,6 +106,12 @@ impl<'a> Node<'a> {
     /// The items of a list, or a single value as a list of one.
     pub fn items(&self) -> &[Self] {
         self.list().unwrap_or(std::slice::from_ref(self))
+    }
+
+    /// The [`items`](Self::items), each an expression. There are none if YAML has split one at a comma.
+    pub fn expressions(&self, errors: &mut Diagnostics) -> &[Self] {
+        let mut texts = self.items().iter().filter_map(|item| item.text().ok());
+        errors.keep(texts.try_for_each(|text| check_whole(&text))).map_or(&[], |()| self.items())
     }
 
     /// The pairs of a map. A key that is not text, or is repeated, is reported and left out.
@@ -128,19 +137,18 @@ impl<'a> Node<'a> {
 
     /// A map whose keys must be among `known`.
     pub fn fields<'k>(&self, known: impl Iterator<Item = &'k str> + Clone, errors: &mut Diagnostics) -> Fields<'_> {
-        let mut pairs = self.pairs(errors);
-        pairs.retain(|(key, _)| {
-            let is_known = known.clone().any(|name| name == key.value);
-            if !is_known {
-                errors.push(mistake(
-                    key.span,
-                    format!("unknown key `{}`", key.value),
-                    expected_one_of(key.value, known.clone()),
-                ));
-            }
-            is_known
-        });
-        Fields { span: pairs.first().map_or(self.span, |(key, _)| key.span), pairs }
+        let (pairs, unknown): (Vec<_>, Vec<_>) =
+            self.pairs(errors).into_iter().partition(|(key, _)| known.clone().any(|name| name == key.value));
+        let mut misspelt = Vec::new();
+        for (key, _) in unknown {
+            let report =
+                mistake(key.span, format!("unknown key `{}`", key.value), expected_one_of(key.value, known.clone()));
+            misspelt.extend(
+                nearest_name(key.value, known.clone()).map(|meant| (meant.to_owned(), Diagnostic::clone(&report))),
+            );
+            errors.push(report);
+        }
+        Fields { span: pairs.first().map_or(self.span, |(key, _)| key.span), pairs, misspelt }
     }
 
     /// How many values, bytes of text and levels the node has.
@@ -151,16 +159,28 @@ impl<'a> Node<'a> {
         };
         match &self.value {
             Value::Scalar { text, .. } => (1, text.len(), 0),
+            Value::Tagged => (1, 0, 0),
             Value::List(items) => items.iter().fold((1, 0, 1), add),
             Value::Map(pairs) => pairs.iter().flat_map(|(key, value)| [key, value]).fold((1, 0, 1), add),
         }
     }
 }
 
+/// Fails on an expression that a comma in a `[..]` or a `{..}` has cut short.
+fn check_whole(text: &Text) -> Checked<()> {
+    if text.in_flow && text.value.matches('(').count() != text.value.matches(')').count() {
+        let hint = "write expressions in block style, one to a line";
+        return Err(mistake(text.span, "YAML has split this expression at a comma", hint));
+    }
+    Ok(())
+}
+
 /// The known keys of one entry.
 pub(crate) struct Fields<'a> {
     pub span: Span,
     pairs: Vec<(Text<'a>, &'a Node<'a>)>,
+    /// For each unknown key, the nearest known one and the report.
+    misspelt: Vec<(String, Diagnostic)>,
 }
 
 impl<'a> Fields<'a> {
@@ -173,9 +193,16 @@ impl<'a> Fields<'a> {
         self.pairs.iter().find(|(name, _)| name.value == key).map_or(self.span, |(name, _)| name.span)
     }
 
+    /// `report`, of a lack of all of `keys`. If one seems to be misspelt, that is the only mistake, and is given again.
+    pub fn lacks(&self, keys: &[&str], report: Box<Diagnostic>) -> Box<Diagnostic> {
+        let misspelt = self.misspelt.iter().find(|(meant, _)| keys.contains(&meant.as_str()));
+        misspelt.map_or(report, |(_, unknown)| unknown.clone().into())
+    }
+
     pub fn required(&self, key: &str, example: &str) -> Checked<&'a Node<'a>> {
         self.get(key).ok_or_else(|| {
-            mistake(self.span, format!("this entry has no `{key}`"), format!("add one, such as `{key}: {example}`"))
+            let hint = format!("add one, such as `{key}: {example}`");
+            self.lacks(&[key], mistake(self.span, format!("this entry has no `{key}`"), hint))
         })
     }
 
@@ -313,9 +340,13 @@ impl<'a> Reader<'a> {
     fn value(&mut self, event: Event<'a>, span: Span, depth: usize, in_flow: bool) -> Checked<Node<'a>> {
         self.spend(span, 1, 0)?;
         let (anchor, span, value) = match event {
-            Event::Scalar(.., Some(_)) | Event::SequenceStart(_, Some(_)) | Event::MappingStart(_, Some(_)) => {
-                let start = self.text[..span.end].rfind('!').unwrap_or(span.start);
-                return Err(mistake(Span { start, end: start + 1, ..span }, "a spec has no YAML tags", TAG_HINT));
+            Event::Scalar(_, _, anchor, Some(_))
+            | Event::SequenceStart(anchor, Some(_))
+            | Event::MappingStart(anchor, Some(_)) => {
+                if !matches!(event, Event::Scalar(..)) {
+                    self.children(span, depth, in_flow)?;
+                }
+                (anchor, Span { end: self.text.ceil_char_boundary(span.start + 1), ..span }, Value::Tagged)
             }
             Event::Scalar(text, style, anchor, None) => {
                 (anchor, span, Value::Scalar { text: text.into_owned(), plain: style == ScalarStyle::Plain })

@@ -42,6 +42,16 @@ fn every_bad_spec_gets_its_report() {
     }
 }
 
+#[test]
+fn bad_kernels_get_their_report() {
+    let own = "- {op: add, args: (Tensor x), dtypes: [float], unimplemented: true}";
+    let kernels = Source::new("kernels.yaml", include_str!("bad_specs/backend.kernels.yaml"));
+    let report = check(own, None).unwrap().check_kernels(&kernels).unwrap_err().to_string();
+    insta::with_settings!({snapshot_path => "bad_specs", prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!("backend", report);
+    });
+}
+
 fn with_composite(expression: &str) -> String {
     format!("- op: deep\n  args: (Tensor x)\n  dtypes: [float]\n  composite: '{expression}'\n")
 }

@@ -18,6 +18,7 @@ impl Tensor {
     ) -> rt::Result<Self> {
         Ok(Self(rt::Dense::from_vec(data, shape.as_ref())?.into()))
     }
+
     /// Copies `data`, which is in row-major order.
     pub fn from_slice<T: rt::Element>(
         data: &[T],
@@ -25,18 +26,22 @@ impl Tensor {
     ) -> rt::Result<Self> {
         Ok(Self(rt::Dense::from_slice(data, shape.as_ref())?.into()))
     }
+
     /// A 0-d tensor.
     pub fn scalar<T: rt::Element>(value: T) -> Self {
         Self(rt::Dense::scalar(value).into())
     }
+
     /// The same tensor, tracked, so that gradients can be taken in it. An int or bool tensor stays a constant.
     pub fn requires_grad(self) -> Self {
         if self.is_tracked() { self } else { Self(rt::tape::watch(&self.0)) }
     }
+
     /// The same elements, as a constant that no gradient flows through.
     pub fn detach(&self) -> Self {
         Self(rt::trace::detached(&self.0))
     }
+
     /// The same elements on `device`. Gradients flow back through the move.
     pub fn to(&self, device: &rt::Device) -> rt::Result<Self> {
         self.moved_to(device).map(Self)

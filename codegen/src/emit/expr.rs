@@ -380,6 +380,7 @@ impl<'a> Function<'a> {
         match (&from.ty, to) {
             (Ty::Late(_), _) if to.is_copy() => quote!(*#receiver.known()?),
             (Ty::Late(_), _) => quote!(#receiver.known()?.clone()),
+            (Ty::List(_) | Ty::Scalar, Ty::Late(_)) => quote!(rt::Attr::Known(#value)),
             (from, Ty::Late(inner)) => {
                 let inner = self.library.rust_type(inner);
                 if *from == Ty::Tensor {

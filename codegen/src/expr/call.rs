@@ -104,16 +104,19 @@ impl Checker<'_> {
             ));
         }
         let checked = (op.args.iter().enumerate())
-            .map(|(position, param)| match (args.get(position), &param.default) {
-                (Some(arg), _) if param.ty == Ty::Tensor => {
-                    self.expr(arg, Want::Anything).and_then(|arg| self.tensor_or_number(arg))
+            .map(|(position, param)| {
+                let reason = || format!("`{}` of `{}` is `{}`", param.name, op.name, param.ty);
+                match (args.get(position), &param.default) {
+                    (Some(arg), _) if param.ty == Ty::Tensor => self
+                        .expr(arg, Want::Anything)
+                        .and_then(|arg| self.tensor_or_number(arg).map_err(|mistake| mistake.or_hint(reason))),
+                    (Some(arg), _) => self.expr(arg, Want::Declared(&param.ty, &reason)),
+                    (None, default) => Ok(Expr::from_literal(
+                        default.as_ref().unwrap_or(&crate::signature::Literal::None),
+                        &param.ty,
+                        span,
+                    )),
                 }
-                (Some(arg), _) => self.expr(arg, Want::Type(&param.ty)),
-                (None, default) => Ok(Expr::from_literal(
-                    default.as_ref().unwrap_or(&crate::signature::Literal::None),
-                    &param.ty,
-                    span,
-                )),
             })
             .collect();
         let checked = self.all(checked)?;
@@ -135,7 +138,7 @@ impl Checker<'_> {
             let message = format!("`{name}` takes {}, but got {}", arguments(params.len()), args.len());
             return Err(mistake(span, message, format!("it is `{name}({})`", crate::signature::joined(types))));
         }
-        let checked = params.iter().zip(args).map(|(&param, arg)| self.builtin_arg(param, arg)).collect();
+        let checked = params.iter().zip(args).map(|(&param, arg)| self.builtin_arg(name, param, arg)).collect();
         let mut checked = self.all(checked)?;
         let ty = match result.ty() {
             Some(ty) => ty,
@@ -148,9 +151,9 @@ impl Checker<'_> {
         ))
     }
 
-    fn builtin_arg(&mut self, param: Param, syntax: &syn::Expr) -> Checked<Expr> {
+    fn builtin_arg(&mut self, name: &str, param: Param, syntax: &syn::Expr) -> Checked<Expr> {
         if let Some(ty) = param.ty().filter(|_| param != Param::DType) {
-            return self.expr(syntax, Want::Type(&ty));
+            return self.expr(syntax, Want::Declared(&ty, &|| format!("`{name}` takes `{ty}` here")));
         }
         let arg = self.expr(syntax, Want::Anything)?;
         match (param, arg.ty.plain(), builtins::find("dtype")) {

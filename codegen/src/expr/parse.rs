@@ -66,16 +66,11 @@ pub(super) fn statements(text: Text) -> Checked<Vec<Stmt>> {
         let range = error.span().byte_range();
         let span = if range.is_empty() { text.span } else { text.locate(range) };
         let balanced = text.value.matches('(').count() == text.value.matches(')').count();
-        match (balanced, text.in_flow) {
-            (false, true) => mistake(
-                text.span,
-                "YAML has split this expression at a comma",
-                "write expressions in block style, one to a line",
-            ),
-            (false, false) => {
+        match balanced {
+            true => mistake(span, "this is not a Rust expression", error.to_string()),
+            false => {
                 mistake(span, "the parentheses of this expression do not match", "if it holds ` #`, put it in quotes")
             }
-            (true, _) => mistake(span, "this is not a Rust expression", error.to_string()),
         }
     })
 }

@@ -5,7 +5,7 @@ use syn::{Pat, Stmt, ext::IdentExt, spanned::Spanned};
 
 use super::{Expr, Kind, Origin, Variable, builtins, parse};
 use crate::{
-    diagnostic::{Checked, Diagnostic, Diagnostics, expected_one_of, mistake},
+    diagnostic::{Checked, Diagnostic, Diagnostics, expected_one_of, mistake, quoted},
     model::{Catalog, Written},
     names,
     signature::{Literal, Signature, Ty},
@@ -34,6 +34,8 @@ impl Place {
 pub(super) enum Want<'a> {
     Anything,
     Type(&'a Ty),
+    /// A type, and what says why.
+    Declared(&'a Ty, &'a dyn Fn() -> String),
     /// A built-in check, or a bool that must hold.
     Check,
     /// The gradient of the input at this position.
@@ -101,7 +103,9 @@ impl<'a> Checker<'a> {
     }
 
     pub fn typed(&mut self, node: &'a Node, ty: &Ty, errors: &mut Diagnostics) -> Option<Written> {
-        self.entry(node, Want::Type(ty), errors)
+        let op = self.op;
+        let outputs = || format!("`output` declares {}", quoted(op.outputs.iter().map(|output| &output.name)));
+        self.entry(node, if ty.holds_tensors() { Want::Declared(ty, &outputs) } else { Want::Type(ty) }, errors)
     }
 
     pub fn check(&mut self, node: &'a Node, errors: &mut Diagnostics) -> Option<Written> {
@@ -370,7 +374,7 @@ impl<'a> Checker<'a> {
                     (Ty::Optional(_), _) => "it may be absent; use `if let Some(name) = ..`".to_owned(),
                     (Ty::Tensor, Ty::Bool) => "a tensor cannot be a condition here; use `where`".to_owned(),
                     (Ty::Tensor, Ty::Shape) => "write `shape(..)` of it".to_owned(),
-                    _ => format!("this is `{from}`"),
+                    _ => String::new(),
                 };
                 Err(mistake(expr.span, format!("expected `{to}`, but found `{from}`"), hint))
             }
@@ -379,7 +383,8 @@ impl<'a> Checker<'a> {
 
     /// Anything but a block or an `if`, which pass what is wanted on to their ends.
     fn leaf(&mut self, syntax: &syn::Expr, want: Want) -> Checked<Expr> {
-        let expr = self.value(syntax, if let Want::Type(ty) = want { Some(ty) } else { None })?;
+        let expr =
+            self.value(syntax, if let Want::Type(ty) | Want::Declared(ty, _) = want { Some(ty) } else { None })?;
         let span = expr.span;
         match want {
             Want::Anything if expr.ty == Ty::Unit => {
@@ -387,6 +392,7 @@ impl<'a> Checker<'a> {
             }
             Want::Anything => Ok(expr),
             Want::Type(ty) => self.coerce(expr, ty),
+            Want::Declared(ty, reason) => self.coerce(expr, ty).map_err(|mistake| mistake.or_hint(reason)),
             Want::Check if expr.ty == Ty::Unit => Ok(expr),
             Want::Check if matches!(expr.kind, Kind::Literal(Literal::Bool(true))) => {
                 Ok(Expr::new(Kind::Nothing, Ty::Unit, span))
@@ -402,7 +408,12 @@ impl<'a> Checker<'a> {
             Want::Gradient(input) => {
                 let is_list =
                     self.op.inputs().nth(input).is_some_and(|arg| arg.ty == expr.ty && arg.ty == Ty::Tensor.list());
-                let gradient = if is_list { expr } else { self.coerce(expr, &Ty::Tensor)? };
+                let hint = || "a gradient is a tensor, or `0` for none".to_owned();
+                let gradient = if is_list {
+                    expr
+                } else {
+                    self.coerce(expr, &Ty::Tensor).map_err(|mistake| mistake.or_hint(hint))?
+                };
                 Ok(Expr::new(Kind::SetGradient(input, gradient.into()), Ty::Unit, span))
             }
         }

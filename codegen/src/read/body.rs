@@ -37,7 +37,7 @@ pub(super) fn op(
         effect: fields.text("effect", errors).and_then(|text| errors.keep(one_of(text, "an effect", keys::EFFECTS))),
         checks: fields
             .get("check")
-            .map_or(&[][..], Node::items)
+            .map_or(&[][..], |node| node.expressions(errors))
             .iter()
             .filter_map(|node| checker.check(node, errors))
             .collect(),
@@ -143,7 +143,8 @@ fn body(op: &Signature, fields: &Fields, errors: &mut Diagnostics) -> Body {
         (None, _) if fields.get("composite").is_some() => Ok(Body::Composite),
         (None, _) if !unimplemented => {
             let hint = "add `composite`, `elementwise`, `kernel` or `unimplemented: true`";
-            Err(mistake(fields.span, format!("nothing computes `{}`", op.name), hint))
+            let keys = ["composite", "elementwise", "kernel", "unimplemented"];
+            Err(fields.lacks(&keys, mistake(fields.span, format!("nothing computes `{}`", op.name), hint)))
         }
         _ => Ok(Body::Unimplemented),
     };
@@ -201,9 +202,13 @@ fn check_keys_agree(op: &Signature, body: &Body, fields: &Fields) -> Checked<()>
         Body::SparsePart(part) if inputs < 1 + usize::from(part == "join") || !single_output => {
             fail("sparse_part", "the signature does not fit this part", "see the built-in ops that use it")
         }
-        Body::Kernel(_) | Body::View(_) | Body::SparsePart(_) if !has("infer_meta") && !has("composite") => Err(
-            mistake(fields.span, format!("`{}` has no shape rule", op.name), "add one, such as `infer_meta: shape(x)`"),
-        ),
+        Body::Kernel(_) | Body::View(_) | Body::SparsePart(_) if !has("infer_meta") && !has("composite") => {
+            let hint = "add one, such as `infer_meta: shape(x)`";
+            Err(fields.lacks(
+                &["infer_meta", "composite"],
+                mistake(fields.span, format!("`{}` has no shape rule", op.name), hint),
+            ))
+        }
         Body::Functor(_) | Body::Convert | Body::Composite if has("view") => {
             fail("view", "a view needs a `kernel` that computes its strides", "add one, or remove this")
         }

@@ -32,7 +32,8 @@ pub(crate) fn bindings(root: &Node, catalog: &Catalog, errors: &mut Diagnostics)
             let Some(op) = errors.keep(find(catalog, name)) else { continue };
             let signature = catalog.signature(op);
             let mut checker = Checker::new(catalog, signature, Place::ShapeRule);
-            let (conditions, before) = (fields.get("when").map_or(&[][..], Node::items), errors.count());
+            let before = errors.count();
+            let conditions = fields.get("when").map_or(&[][..], |node| node.expressions(errors));
             let conditions = conditions.iter().filter_map(|node| checker.typed(node, &Ty::Bool, errors)).collect();
             let contiguous = contiguous(signature, &fields, errors);
             let dtypes = dtypes.and_then(|listed| errors.keep(narrow(listed, signature, name, &fields)));

@@ -69,11 +69,11 @@ fn settle(
         }
         Some(_) => Ok(()),
         None if !differentiable || !has_gradient || signature.unimplemented => Ok(()),
-        None if fields.get("composite").is_none() => Err(mistake(
-            op.span,
-            format!("`{name}` has no gradient"),
-            "add a rule to backward.yaml, a `composite`, or `differentiable: false`",
-        )),
+        None if fields.get("composite").is_none() => {
+            let hint = "add a rule to backward.yaml, a `composite`, or `differentiable: false`";
+            let keys = ["composite", "differentiable", "unimplemented"];
+            Err(fields.lacks(&keys, mistake(op.span, format!("`{name}` has no gradient"), hint)))
+        }
         None if fields.get("no_grad").is_some() => Err(mistake(
             fields.key_span("no_grad"),
             "a composite differentiates in every input",

@@ -4,3 +4,8 @@
   check:
     - !flag
   composite: x
+
+- op: after_it
+  args: !!str (Tensor x)
+  dtypes: !!seq [float]
+  composite: x

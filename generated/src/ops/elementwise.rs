@@ -15,17 +15,20 @@ impl Exp {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -72,9 +75,11 @@ impl rt::Op for Exp {
     fn def(&self) -> &'static rt::OpDef {
         &EXP_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -83,6 +88,7 @@ impl rt::Op for Exp {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Exp as ExpInOpsYaml;
         Ok(
@@ -97,6 +103,7 @@ impl rt::Op for Exp {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -120,17 +127,20 @@ impl Expm1 {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -177,9 +187,11 @@ impl rt::Op for Expm1 {
     fn def(&self) -> &'static rt::OpDef {
         &EXPM1_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -188,6 +200,7 @@ impl rt::Op for Expm1 {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Expm1 as Expm1InOpsYaml;
         Ok(
@@ -198,6 +211,7 @@ impl rt::Op for Expm1 {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -221,17 +235,20 @@ impl Log {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -278,9 +295,11 @@ impl rt::Op for Log {
     fn def(&self) -> &'static rt::OpDef {
         &LOG_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -289,6 +308,7 @@ impl rt::Op for Log {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Log as LogInOpsYaml;
         Ok(
@@ -303,6 +323,7 @@ impl rt::Op for Log {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -326,17 +347,20 @@ impl Log1p {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -383,9 +407,11 @@ impl rt::Op for Log1p {
     fn def(&self) -> &'static rt::OpDef {
         &LOG1P_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -394,6 +420,7 @@ impl rt::Op for Log1p {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Log1p as Log1pInOpsYaml;
         Ok(
@@ -404,6 +431,7 @@ impl rt::Op for Log1p {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -427,17 +455,20 @@ impl Log2 {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -484,9 +515,11 @@ impl rt::Op for Log2 {
     fn def(&self) -> &'static rt::OpDef {
         &LOG2_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -495,6 +528,7 @@ impl rt::Op for Log2 {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Log2 as Log2InOpsYaml;
         Ok(
@@ -505,6 +539,7 @@ impl rt::Op for Log2 {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -528,17 +563,20 @@ impl Sqrt {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -585,9 +623,11 @@ impl rt::Op for Sqrt {
     fn def(&self) -> &'static rt::OpDef {
         &SQRT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -596,6 +636,7 @@ impl rt::Op for Sqrt {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Sqrt as SqrtInOpsYaml;
         Ok(
@@ -610,6 +651,7 @@ impl rt::Op for Sqrt {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -633,17 +675,20 @@ impl Rsqrt {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -690,9 +735,11 @@ impl rt::Op for Rsqrt {
     fn def(&self) -> &'static rt::OpDef {
         &RSQRT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -701,6 +748,7 @@ impl rt::Op for Rsqrt {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Rsqrt as RsqrtInOpsYaml;
         Ok(
@@ -711,6 +759,7 @@ impl rt::Op for Rsqrt {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -734,17 +783,20 @@ impl Reciprocal {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -791,9 +843,11 @@ impl rt::Op for Reciprocal {
     fn def(&self) -> &'static rt::OpDef {
         &RECIPROCAL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -802,6 +856,7 @@ impl rt::Op for Reciprocal {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Reciprocal as ReciprocalInOpsYaml;
         Ok(
@@ -818,6 +873,7 @@ impl rt::Op for Reciprocal {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -844,17 +900,20 @@ impl Sin {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -901,9 +960,11 @@ impl rt::Op for Sin {
     fn def(&self) -> &'static rt::OpDef {
         &SIN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -912,6 +973,7 @@ impl rt::Op for Sin {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Sin as SinInOpsYaml;
         Ok(
@@ -926,6 +988,7 @@ impl rt::Op for Sin {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -949,17 +1012,20 @@ impl Cos {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1006,9 +1072,11 @@ impl rt::Op for Cos {
     fn def(&self) -> &'static rt::OpDef {
         &COS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1017,6 +1085,7 @@ impl rt::Op for Cos {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Cos as CosInOpsYaml;
         Ok(
@@ -1031,6 +1100,7 @@ impl rt::Op for Cos {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1057,17 +1127,20 @@ impl Tan {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1114,9 +1187,11 @@ impl rt::Op for Tan {
     fn def(&self) -> &'static rt::OpDef {
         &TAN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1125,6 +1200,7 @@ impl rt::Op for Tan {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Tan as TanInOpsYaml;
         Ok(
@@ -1135,6 +1211,7 @@ impl rt::Op for Tan {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1158,17 +1235,20 @@ impl Asin {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1215,9 +1295,11 @@ impl rt::Op for Asin {
     fn def(&self) -> &'static rt::OpDef {
         &ASIN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1226,6 +1308,7 @@ impl rt::Op for Asin {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Asin as AsinInOpsYaml;
         Ok(
@@ -1236,6 +1319,7 @@ impl rt::Op for Asin {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1265,17 +1349,20 @@ impl Acos {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1322,9 +1409,11 @@ impl rt::Op for Acos {
     fn def(&self) -> &'static rt::OpDef {
         &ACOS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1333,6 +1422,7 @@ impl rt::Op for Acos {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Acos as AcosInOpsYaml;
         Ok(
@@ -1343,6 +1433,7 @@ impl rt::Op for Acos {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1372,17 +1463,20 @@ impl Atan {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1429,9 +1523,11 @@ impl rt::Op for Atan {
     fn def(&self) -> &'static rt::OpDef {
         &ATAN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1440,6 +1536,7 @@ impl rt::Op for Atan {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Atan as AtanInOpsYaml;
         Ok(
@@ -1450,6 +1547,7 @@ impl rt::Op for Atan {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1473,17 +1571,20 @@ impl Sinh {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1530,9 +1631,11 @@ impl rt::Op for Sinh {
     fn def(&self) -> &'static rt::OpDef {
         &SINH_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1541,6 +1644,7 @@ impl rt::Op for Sinh {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Sinh as SinhInOpsYaml;
         Ok(
@@ -1551,6 +1655,7 @@ impl rt::Op for Sinh {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1574,17 +1679,20 @@ impl Cosh {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1631,9 +1739,11 @@ impl rt::Op for Cosh {
     fn def(&self) -> &'static rt::OpDef {
         &COSH_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1642,6 +1752,7 @@ impl rt::Op for Cosh {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Cosh as CoshInOpsYaml;
         Ok(
@@ -1652,6 +1763,7 @@ impl rt::Op for Cosh {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1675,17 +1787,20 @@ impl Tanh {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1732,9 +1847,11 @@ impl rt::Op for Tanh {
     fn def(&self) -> &'static rt::OpDef {
         &TANH_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1743,6 +1860,7 @@ impl rt::Op for Tanh {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Tanh as TanhInOpsYaml;
         Ok(
@@ -1757,6 +1875,7 @@ impl rt::Op for Tanh {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1786,17 +1905,20 @@ impl Erf {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1843,9 +1965,11 @@ impl rt::Op for Erf {
     fn def(&self) -> &'static rt::OpDef {
         &ERF_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1854,6 +1978,7 @@ impl rt::Op for Erf {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Erf as ErfInOpsYaml;
         Ok(
@@ -1864,6 +1989,7 @@ impl rt::Op for Erf {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1893,17 +2019,20 @@ impl Sigmoid {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1950,9 +2079,11 @@ impl rt::Op for Sigmoid {
     fn def(&self) -> &'static rt::OpDef {
         &SIGMOID_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1961,6 +2092,7 @@ impl rt::Op for Sigmoid {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Sigmoid as SigmoidInOpsYaml;
         Ok(
@@ -1971,6 +2103,7 @@ impl rt::Op for Sigmoid {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1997,17 +2130,20 @@ impl Floor {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2054,9 +2190,11 @@ impl rt::Op for Floor {
     fn def(&self) -> &'static rt::OpDef {
         &FLOOR_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2065,6 +2203,7 @@ impl rt::Op for Floor {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Floor as FloorInOpsYaml;
         Ok(
@@ -2075,6 +2214,7 @@ impl rt::Op for Floor {
             },
         )
     }
+
     fn backward(&self, _cx: &mut rt::Backward) -> rt::Result<()> {
         Ok(())
     }
@@ -2093,17 +2233,20 @@ impl Ceil {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2150,9 +2293,11 @@ impl rt::Op for Ceil {
     fn def(&self) -> &'static rt::OpDef {
         &CEIL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2161,6 +2306,7 @@ impl rt::Op for Ceil {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Ceil as CeilInOpsYaml;
         Ok(
@@ -2171,6 +2317,7 @@ impl rt::Op for Ceil {
             },
         )
     }
+
     fn backward(&self, _cx: &mut rt::Backward) -> rt::Result<()> {
         Ok(())
     }
@@ -2189,17 +2336,20 @@ impl Round {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2246,9 +2396,11 @@ impl rt::Op for Round {
     fn def(&self) -> &'static rt::OpDef {
         &ROUND_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2257,6 +2409,7 @@ impl rt::Op for Round {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Round as RoundInOpsYaml;
         Ok(
@@ -2267,6 +2420,7 @@ impl rt::Op for Round {
             },
         )
     }
+
     fn backward(&self, _cx: &mut rt::Backward) -> rt::Result<()> {
         Ok(())
     }
@@ -2285,17 +2439,20 @@ impl Trunc {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2342,9 +2499,11 @@ impl rt::Op for Trunc {
     fn def(&self) -> &'static rt::OpDef {
         &TRUNC_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2353,6 +2512,7 @@ impl rt::Op for Trunc {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Trunc as TruncInOpsYaml;
         Ok(
@@ -2363,6 +2523,7 @@ impl rt::Op for Trunc {
             },
         )
     }
+
     fn backward(&self, _cx: &mut rt::Backward) -> rt::Result<()> {
         Ok(())
     }
@@ -2381,17 +2542,20 @@ impl Abs {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2438,12 +2602,15 @@ impl rt::Op for Abs {
     fn def(&self) -> &'static rt::OpDef {
         &ABS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, dtype: rt::DType) -> rt::DType {
         dtype.real()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2452,6 +2619,7 @@ impl rt::Op for Abs {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Abs as AbsInOpsYaml;
         Ok(
@@ -2469,6 +2637,7 @@ impl rt::Op for Abs {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -2492,17 +2661,20 @@ impl Negative {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2549,9 +2721,11 @@ impl rt::Op for Negative {
     fn def(&self) -> &'static rt::OpDef {
         &NEGATIVE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2560,6 +2734,7 @@ impl rt::Op for Negative {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Negative as NegativeInOpsYaml;
         Ok(
@@ -2581,6 +2756,7 @@ impl rt::Op for Negative {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -2603,17 +2779,20 @@ impl Square {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2660,9 +2839,11 @@ impl rt::Op for Square {
     fn def(&self) -> &'static rt::OpDef {
         &SQUARE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2671,6 +2852,7 @@ impl rt::Op for Square {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Square as SquareInOpsYaml;
         Ok(
@@ -2692,6 +2874,7 @@ impl rt::Op for Square {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -2715,17 +2898,20 @@ impl Sign {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2772,9 +2958,11 @@ impl rt::Op for Sign {
     fn def(&self) -> &'static rt::OpDef {
         &SIGN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2783,6 +2971,7 @@ impl rt::Op for Sign {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Sign as SignInOpsYaml;
         Ok(
@@ -2802,6 +2991,7 @@ impl rt::Op for Sign {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out = cx.output::<Tensor>(0)?;
@@ -2844,17 +3034,20 @@ impl Relu {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2901,9 +3094,11 @@ impl rt::Op for Relu {
     fn def(&self) -> &'static rt::OpDef {
         &RELU_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2912,6 +3107,7 @@ impl rt::Op for Relu {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Relu as ReluInOpsYaml;
         Ok(
@@ -2922,6 +3118,7 @@ impl rt::Op for Relu {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -2948,22 +3145,26 @@ impl LeakyRelu {
     pub fn new() -> Self {
         Self { negative_slope: 0.01 }
     }
+
     /// Sets `negative_slope`.
     pub fn negative_slope(mut self, negative_slope: f64) -> Self {
         self.negative_slope = negative_slope;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3034,12 +3235,15 @@ impl rt::Op for LeakyRelu {
     fn def(&self) -> &'static rt::OpDef {
         &LEAKY_RELU_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.negative_slope)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3048,6 +3252,7 @@ impl rt::Op for LeakyRelu {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::LeakyRelu as LeakyReluInOpsYaml;
         Ok(
@@ -3078,6 +3283,7 @@ impl rt::Op for LeakyRelu {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -3111,22 +3317,26 @@ impl Elu {
     pub fn new() -> Self {
         Self { alpha: 1.0 }
     }
+
     /// Sets `alpha`.
     pub fn alpha(mut self, alpha: f64) -> Self {
         self.alpha = alpha;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3190,12 +3400,15 @@ impl rt::Op for Elu {
     fn def(&self) -> &'static rt::OpDef {
         &ELU_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.alpha)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3204,6 +3417,7 @@ impl rt::Op for Elu {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Elu as EluInOpsYaml;
         Ok(
@@ -3218,6 +3432,7 @@ impl rt::Op for Elu {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -3254,22 +3469,26 @@ impl Gelu {
     pub fn new() -> Self {
         Self { approximate: false }
     }
+
     /// Sets `approximate`.
     pub fn approximate(mut self, approximate: bool) -> Self {
         self.approximate = approximate;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3337,12 +3556,15 @@ impl rt::Op for Gelu {
     fn def(&self) -> &'static rt::OpDef {
         &GELU_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.approximate)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3351,6 +3573,7 @@ impl rt::Op for Gelu {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Gelu as GeluInOpsYaml;
         Ok(
@@ -3381,6 +3604,7 @@ impl rt::Op for Gelu {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -3407,22 +3631,26 @@ impl GeluSlope {
     pub fn new() -> Self {
         Self { approximate: false }
     }
+
     /// Sets `approximate`.
     pub fn approximate(mut self, approximate: bool) -> Self {
         self.approximate = approximate;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3493,12 +3721,15 @@ impl rt::Op for GeluSlope {
     fn def(&self) -> &'static rt::OpDef {
         &GELU_SLOPE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.approximate)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3507,6 +3738,7 @@ impl rt::Op for GeluSlope {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::GeluSlope as GeluSlopeInOpsYaml;
         Ok(
@@ -3537,6 +3769,7 @@ impl rt::Op for GeluSlope {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -3604,17 +3837,20 @@ impl Silu {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3661,9 +3897,11 @@ impl rt::Op for Silu {
     fn def(&self) -> &'static rt::OpDef {
         &SILU_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3672,6 +3910,7 @@ impl rt::Op for Silu {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Silu as SiluInOpsYaml;
         Ok(
@@ -3682,6 +3921,7 @@ impl rt::Op for Silu {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -3712,17 +3952,20 @@ impl Softplus {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3769,9 +4012,11 @@ impl rt::Op for Softplus {
     fn def(&self) -> &'static rt::OpDef {
         &SOFTPLUS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3780,6 +4025,7 @@ impl rt::Op for Softplus {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Softplus as SoftplusInOpsYaml;
         Ok(
@@ -3790,6 +4036,7 @@ impl rt::Op for Softplus {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -3813,17 +4060,20 @@ impl Hardswish {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3870,9 +4120,11 @@ impl rt::Op for Hardswish {
     fn def(&self) -> &'static rt::OpDef {
         &HARDSWISH_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3881,6 +4133,7 @@ impl rt::Op for Hardswish {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Hardswish as HardswishInOpsYaml;
         Ok(
@@ -3891,6 +4144,7 @@ impl rt::Op for Hardswish {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -3928,22 +4182,26 @@ impl Snake {
     pub fn new() -> Self {
         Self { alpha: 1.0 }
     }
+
     /// Sets `alpha`.
     pub fn alpha(mut self, alpha: f64) -> Self {
         self.alpha = alpha;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3998,12 +4256,15 @@ impl rt::Op for Snake {
     fn def(&self) -> &'static rt::OpDef {
         &SNAKE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.alpha)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4012,6 +4273,7 @@ impl rt::Op for Snake {
     ) -> rt::Result<()> {
         rt::infer_composite(self, &[dtype], inputs, outputs)
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         Ok(
@@ -4041,17 +4303,20 @@ impl Isnan {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4088,12 +4353,15 @@ impl rt::Op for Isnan {
     fn def(&self) -> &'static rt::OpDef {
         &ISNAN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, _dtype: rt::DType) -> rt::DType {
         rt::DType::Bool
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4102,6 +4370,7 @@ impl rt::Op for Isnan {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::IsNan as IsnanInOpsYaml;
         Ok(
@@ -4127,17 +4396,20 @@ impl Isinf {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4174,12 +4446,15 @@ impl rt::Op for Isinf {
     fn def(&self) -> &'static rt::OpDef {
         &ISINF_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, _dtype: rt::DType) -> rt::DType {
         rt::DType::Bool
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4188,6 +4463,7 @@ impl rt::Op for Isinf {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::IsInf as IsinfInOpsYaml;
         Ok(
@@ -4213,17 +4489,20 @@ impl Isfinite {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4260,12 +4539,15 @@ impl rt::Op for Isfinite {
     fn def(&self) -> &'static rt::OpDef {
         &ISFINITE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, _dtype: rt::DType) -> rt::DType {
         rt::DType::Bool
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4274,6 +4556,7 @@ impl rt::Op for Isfinite {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::IsFinite as IsfiniteInOpsYaml;
         Ok(
@@ -4299,17 +4582,20 @@ impl LogicalNot {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4346,9 +4632,11 @@ impl rt::Op for LogicalNot {
     fn def(&self) -> &'static rt::OpDef {
         &LOGICAL_NOT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4357,6 +4645,7 @@ impl rt::Op for LogicalNot {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::BitwiseNot as LogicalNotInOpsYaml;
         Ok(
@@ -4381,17 +4670,20 @@ impl BitwiseNot {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4428,9 +4720,11 @@ impl rt::Op for BitwiseNot {
     fn def(&self) -> &'static rt::OpDef {
         &BITWISE_NOT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4439,6 +4733,7 @@ impl rt::Op for BitwiseNot {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::BitwiseNot as BitwiseNotInOpsYaml;
         Ok(
@@ -4468,17 +4763,20 @@ impl Conj {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4526,13 +4824,16 @@ impl rt::Op for Conj {
     fn def(&self) -> &'static rt::OpDef {
         &CONJ_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn is_identity(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<bool> {
         let x = inputs.one(0);
         rt::expr::decided_or(false, || Ok(!rt::DType::is_complex(rt::expr::dtype(x))))
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4541,6 +4842,7 @@ impl rt::Op for Conj {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Conj as ConjInOpsYaml;
         Ok(
@@ -4560,6 +4862,7 @@ impl rt::Op for Conj {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -4582,17 +4885,20 @@ impl Real {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4639,12 +4945,15 @@ impl rt::Op for Real {
     fn def(&self) -> &'static rt::OpDef {
         &REAL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, dtype: rt::DType) -> rt::DType {
         dtype.real()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4653,6 +4962,7 @@ impl rt::Op for Real {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::RealPart as RealInOpsYaml;
         Ok(
@@ -4663,6 +4973,7 @@ impl rt::Op for Real {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -4685,17 +4996,20 @@ impl Imag {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4742,12 +5056,15 @@ impl rt::Op for Imag {
     fn def(&self) -> &'static rt::OpDef {
         &IMAG_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, dtype: rt::DType) -> rt::DType {
         dtype.real()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4756,6 +5073,7 @@ impl rt::Op for Imag {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::ImagPart as ImagInOpsYaml;
         Ok(
@@ -4766,6 +5084,7 @@ impl rt::Op for Imag {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -4788,6 +5107,7 @@ impl Complex {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -4797,12 +5117,14 @@ impl Complex {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [real.into(), imag.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, real: &rt::Meta, imag: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[real, imag], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4863,12 +5185,15 @@ impl rt::Op for Complex {
     fn def(&self) -> &'static rt::OpDef {
         &COMPLEX_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, dtype: rt::DType) -> rt::DType {
         dtype.complex()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4877,6 +5202,7 @@ impl rt::Op for Complex {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::FromParts as ComplexInOpsYaml;
         Ok(
@@ -4891,6 +5217,7 @@ impl rt::Op for Complex {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -4920,31 +5247,36 @@ impl Scale {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            scale: rt::Attr::<rt::Scalar>::Known(rt::Scalar::from(1)),
+            scale: rt::Attr::Known(rt::Scalar::from(1)),
             bias: rt::Scalar::from(0),
         }
     }
+
     /// Sets `scale`.
     pub fn scale(mut self, scale: impl Into<rt::Attr<rt::Scalar>>) -> Self {
         self.scale = scale.into();
         self
     }
+
     /// Sets `bias`.
     pub fn bias(mut self, bias: impl Into<rt::Scalar>) -> Self {
         self.bias = bias.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -5014,7 +5346,7 @@ pub static SCALE_DEF: rt::OpDef = rt::OpDef {
         "scale",
         |attrs| Ok(
             Box::new(Scale {
-                scale: attrs.or(rt::Attr::<rt::Scalar>::Known(rt::Scalar::from(1)))?,
+                scale: attrs.or(rt::Attr::Known(rt::Scalar::from(1)))?,
                 bias: attrs.or(rt::Scalar::from(0))?,
             }),
         ),
@@ -5026,15 +5358,19 @@ impl rt::Op for Scale {
     fn def(&self) -> &'static rt::OpDef {
         &SCALE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.scale), rt::AttrType::to_arg(&self.bias)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.scale.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -5043,6 +5379,7 @@ impl rt::Op for Scale {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Scale as ScaleInOpsYaml;
         Ok(
@@ -5159,6 +5496,7 @@ impl rt::Op for Scale {
             },
         )
     }
+
     fn sparse(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         Ok(
@@ -5179,6 +5517,7 @@ impl rt::Op for Scale {
             ]),
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -5207,22 +5546,26 @@ impl Pow {
     pub fn new(y: impl Into<rt::Attr<rt::Scalar>>) -> Self {
         Self { y: y.into() }
     }
+
     /// Sets `y`.
     pub fn y(mut self, y: impl Into<rt::Attr<rt::Scalar>>) -> Self {
         self.y = y.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -5283,15 +5626,19 @@ impl rt::Op for Pow {
     fn def(&self) -> &'static rt::OpDef {
         &POW_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.y)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.y.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -5300,6 +5647,7 @@ impl rt::Op for Pow {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Pow as PowInOpsYaml;
         Ok(
@@ -5330,6 +5678,7 @@ impl rt::Op for Pow {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -5361,27 +5710,32 @@ impl PowDerivative {
     pub fn new(y: impl Into<rt::Attr<rt::Scalar>>, order: i64) -> Self {
         Self { y: y.into(), order }
     }
+
     /// Sets `y`.
     pub fn y(mut self, y: impl Into<rt::Attr<rt::Scalar>>) -> Self {
         self.y = y.into();
         self
     }
+
     /// Sets `order`.
     pub fn order(mut self, order: i64) -> Self {
         self.order = order;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -5457,15 +5811,19 @@ impl rt::Op for PowDerivative {
     fn def(&self) -> &'static rt::OpDef {
         &POW_DERIVATIVE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.y), rt::AttrType::to_arg(&self.order)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.y.is_tensor()
     }
+
     fn check(&self, _inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         rt::expr::check(|| rt::expr::require(
             self.order >= 0 && self.order <= 1000,
@@ -5474,6 +5832,7 @@ impl rt::Op for PowDerivative {
         ))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -5482,6 +5841,7 @@ impl rt::Op for PowDerivative {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::PowDerivative as PowDerivativeInOpsYaml;
         Ok(
@@ -5514,6 +5874,7 @@ impl rt::Op for PowDerivative {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -5555,27 +5916,32 @@ impl Clip {
             max: rt::Attr::<Option<rt::Scalar>>::Known(None),
         }
     }
+
     /// Sets `min`.
     pub fn min(mut self, min: impl Into<rt::Attr<Option<rt::Scalar>>>) -> Self {
         self.min = min.into();
         self
     }
+
     /// Sets `max`.
     pub fn max(mut self, max: impl Into<rt::Attr<Option<rt::Scalar>>>) -> Self {
         self.max = max.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -5657,15 +6023,19 @@ impl rt::Op for Clip {
     fn def(&self) -> &'static rt::OpDef {
         &CLIP_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.min), rt::AttrType::to_arg(&self.max)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.min.is_tensor() || self.max.is_tensor()
     }
+
     fn check(&self, _inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         rt::expr::check(|| {
             if let Some(min) = *self.min.known()? {
@@ -5684,6 +6054,7 @@ impl rt::Op for Clip {
         })?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -5692,6 +6063,7 @@ impl rt::Op for Clip {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Clip as ClipInOpsYaml;
         Ok(
@@ -5832,6 +6204,7 @@ impl rt::Op for Clip {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out = cx.output::<Tensor>(0)?;
@@ -5860,22 +6233,26 @@ impl Cast {
     pub fn new(dtype: rt::DType) -> Self {
         Self { dtype }
     }
+
     /// Sets `dtype`.
     pub fn dtype(mut self, dtype: rt::DType) -> Self {
         self.dtype = dtype;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -5935,15 +6312,19 @@ impl rt::Op for Cast {
     fn def(&self) -> &'static rt::OpDef {
         &CAST_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.dtype)])
     }
+
     fn output_dtype(&self, _dtype: rt::DType) -> rt::DType {
         self.dtype
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::require(
@@ -5954,10 +6335,12 @@ impl rt::Op for Cast {
         ))?;
         Ok(())
     }
+
     fn is_identity(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<bool> {
         let x = inputs.one(0);
         rt::expr::decided_or(false, || Ok(rt::expr::dtype(x) == self.dtype))
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -5966,6 +6349,7 @@ impl rt::Op for Cast {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -5988,6 +6372,7 @@ impl Add {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -5997,12 +6382,14 @@ impl Add {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6063,9 +6450,11 @@ impl rt::Op for Add {
     fn def(&self) -> &'static rt::OpDef {
         &ADD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -6074,6 +6463,7 @@ impl rt::Op for Add {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Add as AddInOpsYaml;
         Ok(
@@ -6095,6 +6485,7 @@ impl rt::Op for Add {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -6120,6 +6511,7 @@ impl Subtract {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6129,12 +6521,14 @@ impl Subtract {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6195,9 +6589,11 @@ impl rt::Op for Subtract {
     fn def(&self) -> &'static rt::OpDef {
         &SUBTRACT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -6206,6 +6602,7 @@ impl rt::Op for Subtract {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Subtract as SubtractInOpsYaml;
         Ok(
@@ -6227,6 +6624,7 @@ impl rt::Op for Subtract {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -6252,6 +6650,7 @@ impl Multiply {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6261,12 +6660,14 @@ impl Multiply {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6327,9 +6728,11 @@ impl rt::Op for Multiply {
     fn def(&self) -> &'static rt::OpDef {
         &MULTIPLY_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -6338,6 +6741,7 @@ impl rt::Op for Multiply {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Multiply as MultiplyInOpsYaml;
         Ok(
@@ -6359,6 +6763,7 @@ impl rt::Op for Multiply {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let y = cx.one::<Tensor>(1)?;
@@ -6386,6 +6791,7 @@ impl Divide {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6395,12 +6801,14 @@ impl Divide {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6461,9 +6869,11 @@ impl rt::Op for Divide {
     fn def(&self) -> &'static rt::OpDef {
         &DIVIDE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -6472,6 +6882,7 @@ impl rt::Op for Divide {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Divide as DivideInOpsYaml;
         Ok(
@@ -6488,6 +6899,7 @@ impl rt::Op for Divide {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let y = cx.one::<Tensor>(1)?;
         let out = cx.output::<Tensor>(0)?;
@@ -6516,6 +6928,7 @@ impl FloorDivide {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6525,12 +6938,14 @@ impl FloorDivide {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6577,9 +6992,11 @@ impl rt::Op for FloorDivide {
     fn def(&self) -> &'static rt::OpDef {
         &FLOOR_DIVIDE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -6588,6 +7005,7 @@ impl rt::Op for FloorDivide {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::FloorDivide as FloorDivideInOpsYaml;
         Ok(
@@ -6628,6 +7046,7 @@ impl Remainder {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6637,12 +7056,14 @@ impl Remainder {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6703,9 +7124,11 @@ impl rt::Op for Remainder {
     fn def(&self) -> &'static rt::OpDef {
         &REMAINDER_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -6714,6 +7137,7 @@ impl rt::Op for Remainder {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Remainder as RemainderInOpsYaml;
         Ok(
@@ -6733,6 +7157,7 @@ impl rt::Op for Remainder {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let y = cx.one::<Tensor>(1)?;
@@ -6768,6 +7193,7 @@ impl ElementwisePow {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6777,12 +7203,14 @@ impl ElementwisePow {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6849,9 +7277,11 @@ impl rt::Op for ElementwisePow {
     fn def(&self) -> &'static rt::OpDef {
         &ELEMENTWISE_POW_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -6860,6 +7290,7 @@ impl rt::Op for ElementwisePow {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::ElementwisePow as ElementwisePowInOpsYaml;
         Ok(
@@ -6887,6 +7318,7 @@ impl rt::Op for ElementwisePow {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let y = cx.one::<Tensor>(1)?;
@@ -6943,6 +7375,7 @@ impl Maximum {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6952,12 +7385,14 @@ impl Maximum {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7018,9 +7453,11 @@ impl rt::Op for Maximum {
     fn def(&self) -> &'static rt::OpDef {
         &MAXIMUM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7029,6 +7466,7 @@ impl rt::Op for Maximum {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Maximum as MaximumInOpsYaml;
         Ok(
@@ -7044,6 +7482,7 @@ impl rt::Op for Maximum {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let y = cx.one::<Tensor>(1)?;
@@ -7076,6 +7515,7 @@ impl Minimum {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7085,12 +7525,14 @@ impl Minimum {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7151,9 +7593,11 @@ impl rt::Op for Minimum {
     fn def(&self) -> &'static rt::OpDef {
         &MINIMUM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7162,6 +7606,7 @@ impl rt::Op for Minimum {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Minimum as MinimumInOpsYaml;
         Ok(
@@ -7177,6 +7622,7 @@ impl rt::Op for Minimum {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let y = cx.one::<Tensor>(1)?;
@@ -7209,6 +7655,7 @@ impl Atan2 {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7218,12 +7665,14 @@ impl Atan2 {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7284,9 +7733,11 @@ impl rt::Op for Atan2 {
     fn def(&self) -> &'static rt::OpDef {
         &ATAN2_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7295,6 +7746,7 @@ impl rt::Op for Atan2 {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Atan2 as Atan2InOpsYaml;
         Ok(
@@ -7305,6 +7757,7 @@ impl rt::Op for Atan2 {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let y = cx.one::<Tensor>(1)?;
@@ -7344,6 +7797,7 @@ impl Equal {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7353,12 +7807,14 @@ impl Equal {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7405,12 +7861,15 @@ impl rt::Op for Equal {
     fn def(&self) -> &'static rt::OpDef {
         &EQUAL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, _dtype: rt::DType) -> rt::DType {
         rt::DType::Bool
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7419,6 +7878,7 @@ impl rt::Op for Equal {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Equal as EqualInOpsYaml;
         Ok(
@@ -7456,6 +7916,7 @@ impl NotEqual {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7465,12 +7926,14 @@ impl NotEqual {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7517,12 +7980,15 @@ impl rt::Op for NotEqual {
     fn def(&self) -> &'static rt::OpDef {
         &NOT_EQUAL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, _dtype: rt::DType) -> rt::DType {
         rt::DType::Bool
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7531,6 +7997,7 @@ impl rt::Op for NotEqual {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::NotEqual as NotEqualInOpsYaml;
         Ok(
@@ -7572,6 +8039,7 @@ impl LessThan {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7581,12 +8049,14 @@ impl LessThan {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7633,12 +8103,15 @@ impl rt::Op for LessThan {
     fn def(&self) -> &'static rt::OpDef {
         &LESS_THAN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, _dtype: rt::DType) -> rt::DType {
         rt::DType::Bool
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7647,6 +8120,7 @@ impl rt::Op for LessThan {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::LessThan as LessThanInOpsYaml;
         Ok(
@@ -7681,6 +8155,7 @@ impl LessEqual {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7690,12 +8165,14 @@ impl LessEqual {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7742,12 +8219,15 @@ impl rt::Op for LessEqual {
     fn def(&self) -> &'static rt::OpDef {
         &LESS_EQUAL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, _dtype: rt::DType) -> rt::DType {
         rt::DType::Bool
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7756,6 +8236,7 @@ impl rt::Op for LessEqual {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::LessEqual as LessEqualInOpsYaml;
         Ok(
@@ -7790,6 +8271,7 @@ impl GreaterThan {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7799,12 +8281,14 @@ impl GreaterThan {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7851,12 +8335,15 @@ impl rt::Op for GreaterThan {
     fn def(&self) -> &'static rt::OpDef {
         &GREATER_THAN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, _dtype: rt::DType) -> rt::DType {
         rt::DType::Bool
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7865,6 +8352,7 @@ impl rt::Op for GreaterThan {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::GreaterThan as GreaterThanInOpsYaml;
         Ok(
@@ -7905,6 +8393,7 @@ impl GreaterEqual {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7914,12 +8403,14 @@ impl GreaterEqual {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7971,12 +8462,15 @@ impl rt::Op for GreaterEqual {
     fn def(&self) -> &'static rt::OpDef {
         &GREATER_EQUAL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn output_dtype(&self, _dtype: rt::DType) -> rt::DType {
         rt::DType::Bool
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7985,6 +8479,7 @@ impl rt::Op for GreaterEqual {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::GreaterEqual as GreaterEqualInOpsYaml;
         Ok(
@@ -8027,6 +8522,7 @@ impl LogicalAnd {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -8036,12 +8532,14 @@ impl LogicalAnd {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8088,9 +8586,11 @@ impl rt::Op for LogicalAnd {
     fn def(&self) -> &'static rt::OpDef {
         &LOGICAL_AND_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8099,6 +8599,7 @@ impl rt::Op for LogicalAnd {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::BitwiseAnd as LogicalAndInOpsYaml;
         Ok(
@@ -8125,6 +8626,7 @@ impl BitwiseAnd {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -8134,12 +8636,14 @@ impl BitwiseAnd {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8186,9 +8690,11 @@ impl rt::Op for BitwiseAnd {
     fn def(&self) -> &'static rt::OpDef {
         &BITWISE_AND_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8197,6 +8703,7 @@ impl rt::Op for BitwiseAnd {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::BitwiseAnd as BitwiseAndInOpsYaml;
         Ok(
@@ -8228,6 +8735,7 @@ impl LogicalOr {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -8237,12 +8745,14 @@ impl LogicalOr {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8289,9 +8799,11 @@ impl rt::Op for LogicalOr {
     fn def(&self) -> &'static rt::OpDef {
         &LOGICAL_OR_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8300,6 +8812,7 @@ impl rt::Op for LogicalOr {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::BitwiseOr as LogicalOrInOpsYaml;
         Ok(
@@ -8326,6 +8839,7 @@ impl BitwiseOr {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -8335,12 +8849,14 @@ impl BitwiseOr {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8387,9 +8903,11 @@ impl rt::Op for BitwiseOr {
     fn def(&self) -> &'static rt::OpDef {
         &BITWISE_OR_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8398,6 +8916,7 @@ impl rt::Op for BitwiseOr {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::BitwiseOr as BitwiseOrInOpsYaml;
         Ok(
@@ -8429,6 +8948,7 @@ impl LogicalXor {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -8438,12 +8958,14 @@ impl LogicalXor {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8490,9 +9012,11 @@ impl rt::Op for LogicalXor {
     fn def(&self) -> &'static rt::OpDef {
         &LOGICAL_XOR_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8501,6 +9025,7 @@ impl rt::Op for LogicalXor {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::BitwiseXor as LogicalXorInOpsYaml;
         Ok(
@@ -8527,6 +9052,7 @@ impl BitwiseXor {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -8536,12 +9062,14 @@ impl BitwiseXor {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8588,9 +9116,11 @@ impl rt::Op for BitwiseXor {
     fn def(&self) -> &'static rt::OpDef {
         &BITWISE_XOR_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8599,6 +9129,7 @@ impl rt::Op for BitwiseXor {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::BitwiseXor as BitwiseXorInOpsYaml;
         Ok(
@@ -8630,6 +9161,7 @@ impl Where {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -8641,6 +9173,7 @@ impl Where {
         rt::call_one(self, &mut [condition.into(), x.into(), y.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -8652,6 +9185,7 @@ impl Where {
         let [out] = rt::infer_array(rt::infer(self, &[condition, x, y], &[1, 1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8725,9 +9259,11 @@ impl rt::Op for Where {
     fn def(&self) -> &'static rt::OpDef {
         &WHERE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8736,6 +9272,7 @@ impl rt::Op for Where {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::functors::Where as WhereInOpsYaml;
         Ok(
@@ -8770,6 +9307,7 @@ impl rt::Op for Where {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let condition = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -8796,6 +9334,7 @@ impl AddN {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call(
@@ -8806,6 +9345,7 @@ impl AddN {
         flat.push(inputs_.iter().map(|item| rt::Operand::from(item.borrow())));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, inputs_: &[&rt::Meta]) -> rt::Result<rt::Meta> {
@@ -8814,6 +9354,7 @@ impl AddN {
         let [out] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8832,6 +9373,7 @@ impl AddN {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -8882,9 +9424,11 @@ impl rt::Op for AddN {
     fn def(&self) -> &'static rt::OpDef {
         &ADD_N_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8897,6 +9441,7 @@ impl rt::Op for AddN {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::functors::add_n as add_n_in_ops_yaml;
         match dtype {
@@ -8914,6 +9459,7 @@ impl rt::Op for AddN {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn sparse(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let inputs_ = inputs.list::<Tensor>(0);
         Ok(
@@ -8960,6 +9506,7 @@ impl rt::Op for AddN {
             ]),
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -8979,6 +9526,7 @@ impl Tensor {
     pub fn exp(&self) -> rt::Result<Tensor> {
         ops::exp(self)
     }
+
     /// Computes `exp(x) - 1`, accurately near 0.
     ///
     /// `expm1(Tensor x) -> out`
@@ -8988,6 +9536,7 @@ impl Tensor {
     pub fn expm1(&self) -> rt::Result<Tensor> {
         ops::expm1(self)
     }
+
     /// Takes the natural logarithm.
     ///
     /// `log(Tensor x) -> out`
@@ -8997,6 +9546,7 @@ impl Tensor {
     pub fn log(&self) -> rt::Result<Tensor> {
         ops::log(self)
     }
+
     /// Computes `log(1 + x)`, accurately near 0.
     ///
     /// `log1p(Tensor x) -> out`
@@ -9006,6 +9556,7 @@ impl Tensor {
     pub fn log1p(&self) -> rt::Result<Tensor> {
         ops::log1p(self)
     }
+
     /// Takes the logarithm to base 2.
     ///
     /// `log2(Tensor x) -> out`
@@ -9015,6 +9566,7 @@ impl Tensor {
     pub fn log2(&self) -> rt::Result<Tensor> {
         ops::log2(self)
     }
+
     /// Takes the square root.
     ///
     /// `sqrt(Tensor x) -> out`
@@ -9024,6 +9576,7 @@ impl Tensor {
     pub fn sqrt(&self) -> rt::Result<Tensor> {
         ops::sqrt(self)
     }
+
     /// Computes `1 / sqrt(x)`.
     ///
     /// `rsqrt(Tensor x) -> out`
@@ -9033,6 +9586,7 @@ impl Tensor {
     pub fn rsqrt(&self) -> rt::Result<Tensor> {
         ops::rsqrt(self)
     }
+
     /// Computes `1 / x`.
     ///
     /// `reciprocal(Tensor x) -> out`
@@ -9042,6 +9596,7 @@ impl Tensor {
     pub fn reciprocal(&self) -> rt::Result<Tensor> {
         ops::reciprocal(self)
     }
+
     /// Takes the sine of an angle in radians.
     ///
     /// `sin(Tensor x) -> out`
@@ -9051,6 +9606,7 @@ impl Tensor {
     pub fn sin(&self) -> rt::Result<Tensor> {
         ops::sin(self)
     }
+
     /// Takes the cosine of an angle in radians.
     ///
     /// `cos(Tensor x) -> out`
@@ -9060,6 +9616,7 @@ impl Tensor {
     pub fn cos(&self) -> rt::Result<Tensor> {
         ops::cos(self)
     }
+
     /// Takes the tangent of an angle in radians.
     ///
     /// `tan(Tensor x) -> out`
@@ -9069,6 +9626,7 @@ impl Tensor {
     pub fn tan(&self) -> rt::Result<Tensor> {
         ops::tan(self)
     }
+
     /// Takes the inverse sine, from -pi/2 to pi/2.
     ///
     /// `asin(Tensor x) -> out`
@@ -9078,6 +9636,7 @@ impl Tensor {
     pub fn asin(&self) -> rt::Result<Tensor> {
         ops::asin(self)
     }
+
     /// Takes the inverse cosine, from 0 to pi.
     ///
     /// `acos(Tensor x) -> out`
@@ -9087,6 +9646,7 @@ impl Tensor {
     pub fn acos(&self) -> rt::Result<Tensor> {
         ops::acos(self)
     }
+
     /// Takes the inverse tangent, from -pi/2 to pi/2.
     ///
     /// `atan(Tensor x) -> out`
@@ -9096,6 +9656,7 @@ impl Tensor {
     pub fn atan(&self) -> rt::Result<Tensor> {
         ops::atan(self)
     }
+
     /// Takes the hyperbolic sine.
     ///
     /// `sinh(Tensor x) -> out`
@@ -9105,6 +9666,7 @@ impl Tensor {
     pub fn sinh(&self) -> rt::Result<Tensor> {
         ops::sinh(self)
     }
+
     /// Takes the hyperbolic cosine.
     ///
     /// `cosh(Tensor x) -> out`
@@ -9114,6 +9676,7 @@ impl Tensor {
     pub fn cosh(&self) -> rt::Result<Tensor> {
         ops::cosh(self)
     }
+
     /// Takes the hyperbolic tangent.
     ///
     /// `tanh(Tensor x) -> out`
@@ -9123,6 +9686,7 @@ impl Tensor {
     pub fn tanh(&self) -> rt::Result<Tensor> {
         ops::tanh(self)
     }
+
     /// Computes the error function.
     ///
     /// `erf(Tensor x) -> out`
@@ -9132,6 +9696,7 @@ impl Tensor {
     pub fn erf(&self) -> rt::Result<Tensor> {
         ops::erf(self)
     }
+
     /// Computes `1 / (1 + exp(-x))`.
     ///
     /// `sigmoid(Tensor x) -> out`
@@ -9141,6 +9706,7 @@ impl Tensor {
     pub fn sigmoid(&self) -> rt::Result<Tensor> {
         ops::sigmoid(self)
     }
+
     /// Rounds toward minus infinity.
     ///
     /// `floor(Tensor x) -> out`
@@ -9150,6 +9716,7 @@ impl Tensor {
     pub fn floor(&self) -> rt::Result<Tensor> {
         ops::floor(self)
     }
+
     /// Rounds toward infinity.
     ///
     /// `ceil(Tensor x) -> out`
@@ -9159,6 +9726,7 @@ impl Tensor {
     pub fn ceil(&self) -> rt::Result<Tensor> {
         ops::ceil(self)
     }
+
     /// Rounds to the nearest integer. Halves go to the even one.
     ///
     /// `round(Tensor x) -> out`
@@ -9168,6 +9736,7 @@ impl Tensor {
     pub fn round(&self) -> rt::Result<Tensor> {
         ops::round(self)
     }
+
     /// Rounds toward zero.
     ///
     /// `trunc(Tensor x) -> out`
@@ -9177,6 +9746,7 @@ impl Tensor {
     pub fn trunc(&self) -> rt::Result<Tensor> {
         ops::trunc(self)
     }
+
     /// Takes the magnitude, which is real for a complex input. The gradient at 0 is 0.
     ///
     /// `abs(Tensor x) -> out`
@@ -9186,6 +9756,7 @@ impl Tensor {
     pub fn abs(&self) -> rt::Result<Tensor> {
         ops::abs(self)
     }
+
     /// Negates `x`. Ints wrap.
     ///
     /// `negative(Tensor x) -> out`
@@ -9195,6 +9766,7 @@ impl Tensor {
     pub fn negative(&self) -> rt::Result<Tensor> {
         ops::negative(self)
     }
+
     /// Multiplies `x` by itself. Ints wrap.
     ///
     /// `square(Tensor x) -> out`
@@ -9204,6 +9776,7 @@ impl Tensor {
     pub fn square(&self) -> rt::Result<Tensor> {
         ops::square(self)
     }
+
     /// Computes `x / abs(x)`, and 0 at 0. NaN stays NaN.
     ///
     /// `sign(Tensor x) -> out`
@@ -9213,6 +9786,7 @@ impl Tensor {
     pub fn sign(&self) -> rt::Result<Tensor> {
         ops::sign(self)
     }
+
     /// Replaces negative values with 0. NaN stays NaN, and the gradient at 0 is 0.
     ///
     /// `relu(Tensor x) -> out`
@@ -9222,6 +9796,7 @@ impl Tensor {
     pub fn relu(&self) -> rt::Result<Tensor> {
         ops::relu(self)
     }
+
     /// Scales the values that are not positive by `negative_slope`.
     ///
     /// `leaky_relu(Tensor x, float negative_slope = 0.01) -> out`
@@ -9231,6 +9806,7 @@ impl Tensor {
     pub fn leaky_relu(&self, negative_slope: f64) -> rt::Result<Tensor> {
         ops::leaky_relu(self, negative_slope)
     }
+
     /// Replaces the values that are not positive with `alpha * (exp(x) - 1)`.
     ///
     /// `elu(Tensor x, float alpha = 1.0) -> out`
@@ -9240,6 +9816,7 @@ impl Tensor {
     pub fn elu(&self, alpha: f64) -> rt::Result<Tensor> {
         ops::elu(self, alpha)
     }
+
     /// Multiplies `x` by the normal distribution function of `x`, or with `approximate` by its tanh form.
     ///
     /// `gelu(Tensor x, bool approximate = false) -> out`
@@ -9249,6 +9826,7 @@ impl Tensor {
     pub fn gelu(&self, approximate: bool) -> rt::Result<Tensor> {
         ops::gelu(self, approximate)
     }
+
     /// Computes `x * sigmoid(x)`.
     ///
     /// `silu(Tensor x) -> out`
@@ -9258,6 +9836,7 @@ impl Tensor {
     pub fn silu(&self) -> rt::Result<Tensor> {
         ops::silu(self)
     }
+
     /// Computes `log(1 + exp(x))` without overflow.
     ///
     /// `softplus(Tensor x) -> out`
@@ -9267,6 +9846,7 @@ impl Tensor {
     pub fn softplus(&self) -> rt::Result<Tensor> {
         ops::softplus(self)
     }
+
     /// Computes `x * clip(x + 3, 0, 6) / 6`.
     ///
     /// `hardswish(Tensor x) -> out`
@@ -9276,6 +9856,7 @@ impl Tensor {
     pub fn hardswish(&self) -> rt::Result<Tensor> {
         ops::hardswish(self)
     }
+
     /// A periodic activation.
     ///
     /// `snake(Tensor x, float alpha = 1.0) -> out`
@@ -9285,6 +9866,7 @@ impl Tensor {
     pub fn snake(&self, alpha: f64) -> rt::Result<Tensor> {
         ops::snake(self, alpha)
     }
+
     /// Tells whether each element is NaN.
     ///
     /// `isnan(Tensor x) -> out`
@@ -9294,6 +9876,7 @@ impl Tensor {
     pub fn isnan(&self) -> rt::Result<Tensor> {
         ops::isnan(self)
     }
+
     /// Tells whether each element is an infinity.
     ///
     /// `isinf(Tensor x) -> out`
@@ -9303,6 +9886,7 @@ impl Tensor {
     pub fn isinf(&self) -> rt::Result<Tensor> {
         ops::isinf(self)
     }
+
     /// Tells whether each element is neither an infinity nor NaN.
     ///
     /// `isfinite(Tensor x) -> out`
@@ -9312,6 +9896,7 @@ impl Tensor {
     pub fn isfinite(&self) -> rt::Result<Tensor> {
         ops::isfinite(self)
     }
+
     /// Swaps true and false.
     ///
     /// `logical_not(Tensor x) -> out`
@@ -9321,6 +9906,7 @@ impl Tensor {
     pub fn logical_not(&self) -> rt::Result<Tensor> {
         ops::logical_not(self)
     }
+
     /// Flips every bit.
     ///
     /// `bitwise_not(Tensor x) -> out`
@@ -9330,6 +9916,7 @@ impl Tensor {
     pub fn bitwise_not(&self) -> rt::Result<Tensor> {
         ops::bitwise_not(self)
     }
+
     /// Takes the complex conjugate. A real tensor is returned as it is.
     ///
     /// `conj(Tensor x) -> out`
@@ -9339,6 +9926,7 @@ impl Tensor {
     pub fn conj(&self) -> rt::Result<Tensor> {
         ops::conj(self)
     }
+
     /// Takes the real part.
     ///
     /// `real(Tensor x) -> out`
@@ -9348,6 +9936,7 @@ impl Tensor {
     pub fn real(&self) -> rt::Result<Tensor> {
         ops::real(self)
     }
+
     /// Takes the imaginary part.
     ///
     /// `imag(Tensor x) -> out`
@@ -9357,6 +9946,7 @@ impl Tensor {
     pub fn imag(&self) -> rt::Result<Tensor> {
         ops::imag(self)
     }
+
     /// Makes complex numbers from their parts.
     ///
     /// `complex(Tensor real, Tensor imag) -> out`
@@ -9369,6 +9959,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::complex(self, imag)
     }
+
     /// Computes `x * scale + bias`.
     ///
     /// `scale(Tensor x, Scalar scale* = 1, Scalar bias = 0) -> out`
@@ -9382,6 +9973,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::scale(self, scale, bias)
     }
+
     /// Raises `x` to the constant power `y`. The powers 0.5 and -0.5 are `sqrt` and `rsqrt`.
     ///
     /// `pow(Tensor x, Scalar y*) -> out`
@@ -9391,6 +9983,7 @@ impl Tensor {
     pub fn pow(&self, y: impl Into<rt::Attr<rt::Scalar>>) -> rt::Result<Tensor> {
         ops::pow(self, y)
     }
+
     /// Keeps `x` from `min` to `max`; either may be absent. NaN stays NaN. The gradient passes at a bound.
     ///
     /// `clip(Tensor x, Scalar? min*, Scalar? max*) -> out`
@@ -9404,6 +9997,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::clip(self, min, max)
     }
+
     /// Converts to `dtype`, rounding once, to nearest even. A float becomes an int by truncating and saturating, and
     /// NaN gives 0. Complex to real is an error.
     ///
@@ -9414,6 +10008,7 @@ impl Tensor {
     pub fn cast(&self, dtype: rt::DType) -> rt::Result<Tensor> {
         ops::cast(self, dtype)
     }
+
     /// Adds `x` and `y`. Ints wrap.
     ///
     /// `add(Tensor x, Tensor y) -> out`
@@ -9423,6 +10018,7 @@ impl Tensor {
     pub fn add<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::add(self, y)
     }
+
     /// Subtracts `y` from `x`. Ints wrap.
     ///
     /// `subtract(Tensor x, Tensor y) -> out`
@@ -9432,6 +10028,7 @@ impl Tensor {
     pub fn subtract<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::subtract(self, y)
     }
+
     /// Multiplies `x` by `y`. Ints wrap.
     ///
     /// `multiply(Tensor x, Tensor y) -> out`
@@ -9441,6 +10038,7 @@ impl Tensor {
     pub fn multiply<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::multiply(self, y)
     }
+
     /// Divides `x` by `y`.
     ///
     /// `divide(Tensor x, Tensor y) -> out`
@@ -9450,6 +10048,7 @@ impl Tensor {
     pub fn divide<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::divide(self, y)
     }
+
     /// Divides `x` by `y` and rounds toward minus infinity. Int division by zero is an error.
     ///
     /// `floor_divide(Tensor x, Tensor y) -> out`
@@ -9462,6 +10061,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::floor_divide(self, y)
     }
+
     /// Takes what `floor_divide` leaves, which has the sign of `y`. Int division by zero is an error.
     ///
     /// `remainder(Tensor x, Tensor y) -> out`
@@ -9471,6 +10071,7 @@ impl Tensor {
     pub fn remainder<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::remainder(self, y)
     }
+
     /// Raises `x` to the power `y`. Ints are exact and wrap, and a negative int exponent is an error. `NaN^0` and
     /// `1^NaN` are 1.
     ///
@@ -9484,6 +10085,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::elementwise_pow(self, y)
     }
+
     /// Takes the greater of `x` and `y`, or NaN if either is. A tie shares the gradient.
     ///
     /// `maximum(Tensor x, Tensor y) -> out`
@@ -9493,6 +10095,7 @@ impl Tensor {
     pub fn maximum<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::maximum(self, y)
     }
+
     /// Takes the lesser of `x` and `y`, or NaN if either is. A tie shares the gradient.
     ///
     /// `minimum(Tensor x, Tensor y) -> out`
@@ -9502,6 +10105,7 @@ impl Tensor {
     pub fn minimum<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::minimum(self, y)
     }
+
     /// Computes `atan(x / y)` in the right quadrant.
     ///
     /// `atan2(Tensor x, Tensor y) -> out`
@@ -9511,6 +10115,7 @@ impl Tensor {
     pub fn atan2<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::atan2(self, y)
     }
+
     /// Tells where `x` equals `y`.
     ///
     /// `equal(Tensor x, Tensor y) -> out`
@@ -9520,6 +10125,7 @@ impl Tensor {
     pub fn equal<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::equal(self, y)
     }
+
     /// Tells where `x` differs from `y`.
     ///
     /// `not_equal(Tensor x, Tensor y) -> out`
@@ -9529,6 +10135,7 @@ impl Tensor {
     pub fn not_equal<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::not_equal(self, y)
     }
+
     /// Tells where `x` is less than `y`.
     ///
     /// `less_than(Tensor x, Tensor y) -> out`
@@ -9538,6 +10145,7 @@ impl Tensor {
     pub fn less_than<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::less_than(self, y)
     }
+
     /// Tells where `x` is at most `y`.
     ///
     /// `less_equal(Tensor x, Tensor y) -> out`
@@ -9550,6 +10158,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::less_equal(self, y)
     }
+
     /// Tells where `x` is greater than `y`.
     ///
     /// `greater_than(Tensor x, Tensor y) -> out`
@@ -9562,6 +10171,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::greater_than(self, y)
     }
+
     /// Tells where `x` is at least `y`.
     ///
     /// `greater_equal(Tensor x, Tensor y) -> out`
@@ -9574,6 +10184,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::greater_equal(self, y)
     }
+
     /// Gives true where both `x` and `y` are true.
     ///
     /// `logical_and(Tensor x, Tensor y) -> out`
@@ -9586,6 +10197,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::logical_and(self, y)
     }
+
     /// Sets the bits that are set in both `x` and `y`.
     ///
     /// `bitwise_and(Tensor x, Tensor y) -> out`
@@ -9598,6 +10210,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::bitwise_and(self, y)
     }
+
     /// Gives true where `x`, `y` or both are true.
     ///
     /// `logical_or(Tensor x, Tensor y) -> out`
@@ -9610,6 +10223,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::logical_or(self, y)
     }
+
     /// Sets the bits that are set in `x`, `y` or both.
     ///
     /// `bitwise_or(Tensor x, Tensor y) -> out`
@@ -9622,6 +10236,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::bitwise_or(self, y)
     }
+
     /// Gives true where exactly one of `x` and `y` is true.
     ///
     /// `logical_xor(Tensor x, Tensor y) -> out`
@@ -9634,6 +10249,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::logical_xor(self, y)
     }
+
     /// Sets the bits that are set in exactly one of `x` and `y`.
     ///
     /// `bitwise_xor(Tensor x, Tensor y) -> out`
@@ -9646,6 +10262,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::bitwise_xor(self, y)
     }
+
     /// Takes `x` where `condition` is true, and `y` elsewhere.
     ///
     /// `where(Tensor condition, Tensor x, Tensor y) -> out`
@@ -9659,6 +10276,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::r#where(self, x, y)
     }
+
     /// Adds tensors of one shape in a single pass. Half types accumulate in float32.
     ///
     /// `add_n(Tensor[] inputs) -> out`

@@ -20,11 +20,13 @@ impl IndexSelect {
             axis: rt::Attr::<i64>::Known(0),
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<i64>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -34,12 +36,14 @@ impl IndexSelect {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), index.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, index: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, index], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -57,6 +61,7 @@ impl IndexSelect {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -135,15 +140,19 @@ impl rt::Op for IndexSelect {
     fn def(&self) -> &'static rt::OpDef {
         &INDEX_SELECT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -161,6 +170,7 @@ impl rt::Op for IndexSelect {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::index_select as index_select_in_ops_yaml;
         match dtype {
@@ -184,6 +194,7 @@ impl rt::Op for IndexSelect {
             }
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let index = cx.one::<Tensor>(1)?;
@@ -216,11 +227,13 @@ impl IndexAdd {
             axis: rt::Attr::<i64>::Known(0),
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<i64>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -232,6 +245,7 @@ impl IndexAdd {
         rt::call_one(self, &mut [x.into(), index.into(), values.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -243,6 +257,7 @@ impl IndexAdd {
         let [out] = rt::infer_array(rt::infer(self, &[x, index, values], &[1, 1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -261,6 +276,7 @@ impl IndexAdd {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -356,15 +372,19 @@ impl rt::Op for IndexAdd {
     fn def(&self) -> &'static rt::OpDef {
         &INDEX_ADD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -384,6 +404,7 @@ impl rt::Op for IndexAdd {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::index_add as index_add_in_ops_yaml;
         match dtype {
@@ -401,6 +422,7 @@ impl rt::Op for IndexAdd {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let index = cx.one::<Tensor>(1)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -431,11 +453,13 @@ impl TakeAlongAxis {
     pub fn new(axis: i64) -> Self {
         Self { axis }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: i64) -> Self {
         self.axis = axis;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -445,12 +469,14 @@ impl TakeAlongAxis {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), indices.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, indices: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, indices], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -468,6 +494,7 @@ impl TakeAlongAxis {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -541,12 +568,15 @@ impl rt::Op for TakeAlongAxis {
     fn def(&self) -> &'static rt::OpDef {
         &TAKE_ALONG_AXIS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -564,6 +594,7 @@ impl rt::Op for TakeAlongAxis {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::take_along_axis as take_along_axis_in_ops_yaml;
         match dtype {
@@ -589,6 +620,7 @@ impl rt::Op for TakeAlongAxis {
             }
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let indices = cx.one::<Tensor>(1)?;
@@ -627,6 +659,7 @@ impl rt::AttrType for PutAlongAxisReduce {
             _ => None,
         }
     }
+
     fn to_arg(&self) -> rt::Arg {
         rt::Arg::from(
             match self {
@@ -659,16 +692,19 @@ impl PutAlongAxis {
             reduce: ops::PutAlongAxisReduce::Assign,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: i64) -> Self {
         self.axis = axis;
         self
     }
+
     /// Sets `reduce`.
     pub fn reduce(mut self, reduce: ops::PutAlongAxisReduce) -> Self {
         self.reduce = reduce;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -680,6 +716,7 @@ impl PutAlongAxis {
         rt::call_one(self, &mut [x.into(), indices.into(), values.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -693,6 +730,7 @@ impl PutAlongAxis {
         )?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -711,6 +749,7 @@ impl PutAlongAxis {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -818,12 +857,15 @@ impl rt::Op for PutAlongAxis {
     fn def(&self) -> &'static rt::OpDef {
         &PUT_ALONG_AXIS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis), rt::AttrType::to_arg(&self.reduce)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -847,6 +889,7 @@ impl rt::Op for PutAlongAxis {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::put_along_axis as put_along_axis_in_ops_yaml;
         match dtype {
@@ -872,6 +915,7 @@ impl rt::Op for PutAlongAxis {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let indices = cx.one::<Tensor>(1)?;
@@ -948,16 +992,19 @@ impl Embedding {
             sparse: false,
         }
     }
+
     /// Sets `padding_idx`.
     pub fn padding_idx(mut self, padding_idx: impl Into<Option<i64>>) -> Self {
         self.padding_idx = padding_idx.into();
         self
     }
+
     /// Sets `sparse`.
     pub fn sparse(mut self, sparse: bool) -> Self {
         self.sparse = sparse;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -967,12 +1014,14 @@ impl Embedding {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), weight.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, weight: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, weight], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -990,6 +1039,7 @@ impl Embedding {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1093,15 +1143,18 @@ impl rt::Op for Embedding {
     fn def(&self) -> &'static rt::OpDef {
         &EMBEDDING_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.padding_idx),
             rt::AttrType::to_arg(&self.sparse),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1120,6 +1173,7 @@ impl rt::Op for Embedding {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::embedding as embedding_in_ops_yaml;
         match dtype {
@@ -1130,6 +1184,7 @@ impl rt::Op for Embedding {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let weight = cx.one::<Tensor>(1)?;
@@ -1166,22 +1221,26 @@ impl OneHot {
             num_classes: num_classes.into(),
         }
     }
+
     /// Sets `num_classes`.
     pub fn num_classes(mut self, num_classes: impl Into<rt::Attr<i64>>) -> Self {
         self.num_classes = num_classes.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1192,6 +1251,7 @@ impl OneHot {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1251,15 +1311,19 @@ impl rt::Op for OneHot {
     fn def(&self) -> &'static rt::OpDef {
         &ONE_HOT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.num_classes)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.num_classes.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1275,6 +1339,7 @@ impl rt::Op for OneHot {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::one_hot as one_hot_in_ops_yaml;
         match dtype {
@@ -1297,6 +1362,7 @@ impl MaskedSelect {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1306,12 +1372,14 @@ impl MaskedSelect {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), mask.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, mask: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, mask], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1329,6 +1397,7 @@ impl MaskedSelect {
             &mut [rt::Slot::Late(out)],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1400,9 +1469,11 @@ impl rt::Op for MaskedSelect {
     fn def(&self) -> &'static rt::OpDef {
         &MASKED_SELECT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1415,6 +1486,7 @@ impl rt::Op for MaskedSelect {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::masked_select as masked_select_in_ops_yaml;
         match dtype {
@@ -1438,6 +1510,7 @@ impl rt::Op for MaskedSelect {
             }
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let mask = cx.one::<Tensor>(1)?;
@@ -1463,17 +1536,20 @@ impl Nonzero {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1484,6 +1560,7 @@ impl Nonzero {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Late(out)])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1525,9 +1602,11 @@ impl rt::Op for Nonzero {
     fn def(&self) -> &'static rt::OpDef {
         &NONZERO_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         _dtype: rt::DType,
@@ -1544,6 +1623,7 @@ impl rt::Op for Nonzero {
         outputs.push(rt::Meta::new(rt::DType::Int64, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::nonzero as nonzero_in_ops_yaml;
         match dtype {
@@ -1579,11 +1659,13 @@ impl EmbeddingGrad {
     pub fn new() -> Self {
         Self { padding_idx: None }
     }
+
     /// Sets `padding_idx`.
     pub fn padding_idx(mut self, padding_idx: impl Into<Option<i64>>) -> Self {
         self.padding_idx = padding_idx.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1595,6 +1677,7 @@ impl EmbeddingGrad {
         rt::call_one(self, &mut [x.into(), indices.into(), like.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -1606,6 +1689,7 @@ impl EmbeddingGrad {
         let [out] = rt::infer_array(rt::infer(self, &[x, indices, like], &[1, 1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1624,6 +1708,7 @@ impl EmbeddingGrad {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1722,12 +1807,15 @@ impl rt::Op for EmbeddingGrad {
     fn def(&self) -> &'static rt::OpDef {
         &EMBEDDING_GRAD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.padding_idx)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1747,6 +1835,7 @@ impl rt::Op for EmbeddingGrad {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::embedding_grad as embedding_grad_in_ops_yaml;
         match dtype {
@@ -1761,6 +1850,7 @@ impl rt::Op for EmbeddingGrad {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let indices = cx.one::<Tensor>(1)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1787,11 +1877,13 @@ impl UnpaddedEmbedding {
     pub fn new() -> Self {
         Self { padding_idx: None }
     }
+
     /// Sets `padding_idx`.
     pub fn padding_idx(mut self, padding_idx: impl Into<Option<i64>>) -> Self {
         self.padding_idx = padding_idx.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1801,12 +1893,14 @@ impl UnpaddedEmbedding {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), weight.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, weight: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, weight], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1824,6 +1918,7 @@ impl UnpaddedEmbedding {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1911,12 +2006,15 @@ impl rt::Op for UnpaddedEmbedding {
     fn def(&self) -> &'static rt::OpDef {
         &UNPADDED_EMBEDDING_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.padding_idx)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1934,6 +2032,7 @@ impl rt::Op for UnpaddedEmbedding {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::unpadded_embedding as unpadded_embedding_in_ops_yaml;
         match dtype {
@@ -1952,6 +2051,7 @@ impl rt::Op for UnpaddedEmbedding {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let weight = cx.one::<Tensor>(1)?;
@@ -1977,6 +2077,7 @@ impl MaskedScatter {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1988,6 +2089,7 @@ impl MaskedScatter {
         rt::call_one(self, &mut [x.into(), mask.into(), like.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -1999,6 +2101,7 @@ impl MaskedScatter {
         let [out] = rt::infer_array(rt::infer(self, &[x, mask, like], &[1, 1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2017,6 +2120,7 @@ impl MaskedScatter {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2090,14 +2194,17 @@ impl rt::Op for MaskedScatter {
     fn def(&self) -> &'static rt::OpDef {
         &MASKED_SCATTER_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::has_rank("x", x, 1))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2113,6 +2220,7 @@ impl rt::Op for MaskedScatter {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::index::masked_scatter as masked_scatter_in_ops_yaml;
         match dtype {
@@ -2138,6 +2246,7 @@ impl rt::Op for MaskedScatter {
             }
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let mask = cx.one::<Tensor>(1)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -2162,6 +2271,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::index_select(self, index, axis)
     }
+
     /// Adds the slices of `values` along `axis` to those of `x` that the 1-D `index` lists. Duplicates add up.
     ///
     /// `index_add(Tensor x, Tensor index, Tensor values, int axis* = 0) -> out`
@@ -2176,6 +2286,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::index_add(self, index, values, axis)
     }
+
     /// For each of `indices`, the element of `x` at that index along `axis` and at the same place along the other
     /// axes. A negative index counts from the end.
     ///
@@ -2190,6 +2301,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::take_along_axis(self, indices, axis)
     }
+
     /// Writes `values`, which has the shape of `indices`, to the elements of `x` that `take_along_axis` would read.
     /// With `assign` the last duplicate wins and alone gets a gradient; with `add` they all add to the element.
     ///
@@ -2206,6 +2318,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::put_along_axis(self, indices, values, axis, reduce)
     }
+
     /// Looks up a row of `weight` for each index in `x`. The row `padding_idx` is read but gets no gradient. With
     /// `sparse`, the gradient is a SelectedRows.
     ///
@@ -2221,6 +2334,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::embedding(self, weight, padding_idx, sparse)
     }
+
     /// A row of `num_classes` zeros for each index in `x`, with a 1 at that index.
     ///
     /// `one_hot(Tensor x, int num_classes*) -> out`
@@ -2230,6 +2344,7 @@ impl Tensor {
     pub fn one_hot(&self, num_classes: impl Into<rt::Attr<i64>>) -> rt::Result<Tensor> {
         ops::one_hot(self, num_classes)
     }
+
     /// The elements of `x` where `mask` is set, in row-major order, after the two are broadcast.
     ///
     /// `masked_select(Tensor x, Tensor mask) -> out`
@@ -2242,6 +2357,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::masked_select(self, mask)
     }
+
     /// The indices of the elements that are not zero, in row-major order, as an int64 tensor of shape
     /// `[count, rank]`.
     ///

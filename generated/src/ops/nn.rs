@@ -16,6 +16,7 @@ impl Matmul {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -25,12 +26,14 @@ impl Matmul {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -48,6 +51,7 @@ impl Matmul {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -99,9 +103,11 @@ impl rt::Op for Matmul {
     fn def(&self) -> &'static rt::OpDef {
         &MATMUL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -115,6 +121,7 @@ impl rt::Op for Matmul {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::matmul::matmul as matmul_in_ops_yaml;
         match dtype {
@@ -127,6 +134,7 @@ impl rt::Op for Matmul {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let y = cx.one::<Tensor>(1)?;
@@ -221,26 +229,31 @@ impl Conv2d {
             groups: 1,
         }
     }
+
     /// Sets `strides`.
     pub fn strides(mut self, strides: impl Into<rt::Ints>) -> Self {
         self.strides = strides.into();
         self
     }
+
     /// Sets `paddings`.
     pub fn paddings(mut self, paddings: impl Into<rt::Ints>) -> Self {
         self.paddings = paddings.into();
         self
     }
+
     /// Sets `dilations`.
     pub fn dilations(mut self, dilations: impl Into<rt::Ints>) -> Self {
         self.dilations = dilations.into();
         self
     }
+
     /// Sets `groups`.
     pub fn groups(mut self, groups: i64) -> Self {
         self.groups = groups;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -255,6 +268,7 @@ impl Conv2d {
         flat.push(bias.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -270,6 +284,7 @@ impl Conv2d {
         let [out] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -292,6 +307,7 @@ impl Conv2d {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -422,9 +438,11 @@ impl rt::Op for Conv2d {
     fn def(&self) -> &'static rt::OpDef {
         &CONV2D_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.strides),
@@ -433,6 +451,7 @@ impl rt::Op for Conv2d {
             rt::AttrType::to_arg(&self.groups),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -455,6 +474,7 @@ impl rt::Op for Conv2d {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::conv::conv2d as conv2d_in_ops_yaml;
         match dtype {
@@ -465,6 +485,7 @@ impl rt::Op for Conv2d {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let weight = cx.one::<Tensor>(1)?;
@@ -532,26 +553,31 @@ impl Conv2dInputGrad {
             groups: 1,
         }
     }
+
     /// Sets `strides`.
     pub fn strides(mut self, strides: impl Into<rt::Ints>) -> Self {
         self.strides = strides.into();
         self
     }
+
     /// Sets `paddings`.
     pub fn paddings(mut self, paddings: impl Into<rt::Ints>) -> Self {
         self.paddings = paddings.into();
         self
     }
+
     /// Sets `dilations`.
     pub fn dilations(mut self, dilations: impl Into<rt::Ints>) -> Self {
         self.dilations = dilations.into();
         self
     }
+
     /// Sets `groups`.
     pub fn groups(mut self, groups: i64) -> Self {
         self.groups = groups;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -563,6 +589,7 @@ impl Conv2dInputGrad {
         rt::call_one(self, &mut [grad.into(), weight.into(), like.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -576,6 +603,7 @@ impl Conv2dInputGrad {
         )?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -594,6 +622,7 @@ impl Conv2dInputGrad {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -722,9 +751,11 @@ impl rt::Op for Conv2dInputGrad {
     fn def(&self) -> &'static rt::OpDef {
         &CONV2D_INPUT_GRAD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.strides),
@@ -733,6 +764,7 @@ impl rt::Op for Conv2dInputGrad {
             rt::AttrType::to_arg(&self.groups),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -755,6 +787,7 @@ impl rt::Op for Conv2dInputGrad {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::conv::conv2d_input_grad as conv2d_input_grad_in_ops_yaml;
         match dtype {
@@ -769,6 +802,7 @@ impl rt::Op for Conv2dInputGrad {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let grad = cx.one::<Tensor>(0)?;
         let weight = cx.one::<Tensor>(1)?;
@@ -832,26 +866,31 @@ impl Conv2dWeightGrad {
             groups: 1,
         }
     }
+
     /// Sets `strides`.
     pub fn strides(mut self, strides: impl Into<rt::Ints>) -> Self {
         self.strides = strides.into();
         self
     }
+
     /// Sets `paddings`.
     pub fn paddings(mut self, paddings: impl Into<rt::Ints>) -> Self {
         self.paddings = paddings.into();
         self
     }
+
     /// Sets `dilations`.
     pub fn dilations(mut self, dilations: impl Into<rt::Ints>) -> Self {
         self.dilations = dilations.into();
         self
     }
+
     /// Sets `groups`.
     pub fn groups(mut self, groups: i64) -> Self {
         self.groups = groups;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -863,6 +902,7 @@ impl Conv2dWeightGrad {
         rt::call_one(self, &mut [x.into(), grad.into(), like.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -874,6 +914,7 @@ impl Conv2dWeightGrad {
         let [out] = rt::infer_array(rt::infer(self, &[x, grad, like], &[1, 1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -892,6 +933,7 @@ impl Conv2dWeightGrad {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1019,9 +1061,11 @@ impl rt::Op for Conv2dWeightGrad {
     fn def(&self) -> &'static rt::OpDef {
         &CONV2D_WEIGHT_GRAD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.strides),
@@ -1030,6 +1074,7 @@ impl rt::Op for Conv2dWeightGrad {
             rt::AttrType::to_arg(&self.groups),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1052,6 +1097,7 @@ impl rt::Op for Conv2dWeightGrad {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::conv::conv2d_weight_grad as conv2d_weight_grad_in_ops_yaml;
         match dtype {
@@ -1070,6 +1116,7 @@ impl rt::Op for Conv2dWeightGrad {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let grad = cx.one::<Tensor>(1)?;
@@ -1125,11 +1172,13 @@ impl Attention {
     pub fn new() -> Self {
         Self { causal: false }
     }
+
     /// Sets `causal`.
     pub fn causal(mut self, causal: bool) -> Self {
         self.causal = causal;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1146,6 +1195,7 @@ impl Attention {
         flat.push(mask.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -1163,6 +1213,7 @@ impl Attention {
         let [out] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1187,6 +1238,7 @@ impl Attention {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1311,12 +1363,15 @@ impl rt::Op for Attention {
     fn def(&self) -> &'static rt::OpDef {
         &ATTENTION_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.causal)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1357,6 +1412,7 @@ impl rt::Op for Attention {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::attention::attention as attention_in_ops_yaml;
         match dtype {
@@ -1367,6 +1423,7 @@ impl rt::Op for Attention {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let query = cx.one::<Tensor>(0)?;
         let key = cx.one::<Tensor>(1)?;
@@ -1467,6 +1524,7 @@ impl rt::Op for Attention {
         }
         Ok(())
     }
+
     fn backward_kernel(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let query = cx.one::<Tensor>(0)?;
         let key = cx.one::<Tensor>(1)?;
@@ -1513,22 +1571,26 @@ impl Softmax {
     pub fn new() -> Self {
         Self { axis: -1 }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: i64) -> Self {
         self.axis = axis;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1539,6 +1601,7 @@ impl Softmax {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1608,17 +1671,21 @@ impl rt::Op for Softmax {
     fn def(&self) -> &'static rt::OpDef {
         &SOFTMAX_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::is_axis("axis", self.axis, x))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1630,6 +1697,7 @@ impl rt::Op for Softmax {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::softmax::softmax as softmax_in_ops_yaml;
         match dtype {
@@ -1640,6 +1708,7 @@ impl rt::Op for Softmax {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         let values = ops::cast(&x, rt::DType::wide(rt::expr::dtype(x.meta())))?;
@@ -1655,6 +1724,7 @@ impl rt::Op for Softmax {
             ]),
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1676,6 +1746,7 @@ impl rt::Op for Softmax {
         }
         Ok(())
     }
+
     fn backward_kernel(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out = cx.output::<Tensor>(0)?;
@@ -1707,22 +1778,26 @@ impl LogSoftmax {
     pub fn new() -> Self {
         Self { axis: -1 }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: i64) -> Self {
         self.axis = axis;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1733,6 +1808,7 @@ impl LogSoftmax {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1802,17 +1878,21 @@ impl rt::Op for LogSoftmax {
     fn def(&self) -> &'static rt::OpDef {
         &LOG_SOFTMAX_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::is_axis("axis", self.axis, x))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1824,6 +1904,7 @@ impl rt::Op for LogSoftmax {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::softmax::log_softmax as log_softmax_in_ops_yaml;
         match dtype {
@@ -1834,6 +1915,7 @@ impl rt::Op for LogSoftmax {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         let values = ops::cast(&x, rt::DType::wide(rt::expr::dtype(x.meta())))?;
@@ -1853,6 +1935,7 @@ impl rt::Op for LogSoftmax {
             ]),
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1879,6 +1962,7 @@ impl rt::Op for LogSoftmax {
         }
         Ok(())
     }
+
     fn backward_kernel(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out = cx.output::<Tensor>(0)?;
@@ -1910,11 +1994,13 @@ impl LayerNorm {
     pub fn new() -> Self {
         Self { epsilon: 1e-5 }
     }
+
     /// Sets `epsilon`.
     pub fn epsilon(mut self, epsilon: f64) -> Self {
         self.epsilon = epsilon;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1929,6 +2015,7 @@ impl LayerNorm {
         flat.push(bias.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -1944,6 +2031,7 @@ impl LayerNorm {
         let [out] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1966,6 +2054,7 @@ impl LayerNorm {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2076,12 +2165,15 @@ impl rt::Op for LayerNorm {
     fn def(&self) -> &'static rt::OpDef {
         &LAYER_NORM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.epsilon)])
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         let scale = inputs.optional(1);
@@ -2110,6 +2202,7 @@ impl rt::Op for LayerNorm {
         })?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2121,6 +2214,7 @@ impl rt::Op for LayerNorm {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::norm::layer_norm as layer_norm_in_ops_yaml;
         match dtype {
@@ -2131,6 +2225,7 @@ impl rt::Op for LayerNorm {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         let scale = inputs.optional::<Tensor>(1);
@@ -2157,6 +2252,7 @@ impl rt::Op for LayerNorm {
             ]),
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let scale = cx.optional::<Tensor>(1)?;
@@ -2217,6 +2313,7 @@ impl rt::Op for LayerNorm {
         }
         Ok(())
     }
+
     fn backward_kernel(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let scale = cx.optional::<Tensor>(1)?;
@@ -2254,11 +2351,13 @@ impl RmsNorm {
     pub fn new() -> Self {
         Self { epsilon: 1e-6 }
     }
+
     /// Sets `epsilon`.
     pub fn epsilon(mut self, epsilon: f64) -> Self {
         self.epsilon = epsilon;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -2271,6 +2370,7 @@ impl RmsNorm {
         flat.push(scale.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, scale: Option<&rt::Meta>) -> rt::Result<rt::Meta> {
@@ -2280,6 +2380,7 @@ impl RmsNorm {
         let [out] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2300,6 +2401,7 @@ impl RmsNorm {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2393,12 +2495,15 @@ impl rt::Op for RmsNorm {
     fn def(&self) -> &'static rt::OpDef {
         &RMS_NORM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.epsilon)])
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         let scale = inputs.optional(1);
@@ -2415,6 +2520,7 @@ impl rt::Op for RmsNorm {
         })?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2426,6 +2532,7 @@ impl rt::Op for RmsNorm {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::norm::rms_norm as rms_norm_in_ops_yaml;
         match dtype {
@@ -2436,6 +2543,7 @@ impl rt::Op for RmsNorm {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         let scale = inputs.optional::<Tensor>(1);
@@ -2459,6 +2567,7 @@ impl rt::Op for RmsNorm {
             ]),
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let scale = cx.optional::<Tensor>(1)?;
@@ -2506,6 +2615,7 @@ impl rt::Op for RmsNorm {
         }
         Ok(())
     }
+
     fn backward_kernel(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let scale = cx.optional::<Tensor>(1)?;
@@ -2550,21 +2660,25 @@ impl BatchNorm {
             epsilon: 1e-5,
         }
     }
+
     /// Sets `training`.
     pub fn training(mut self, training: bool) -> Self {
         self.training = training;
         self
     }
+
     /// Sets `momentum`.
     pub fn momentum(mut self, momentum: f64) -> Self {
         self.momentum = momentum;
         self
     }
+
     /// Sets `epsilon`.
     pub fn epsilon(mut self, epsilon: f64) -> Self {
         self.epsilon = epsilon;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -2586,6 +2700,7 @@ impl BatchNorm {
         )?;
         Ok((out, mean_out, variance_out))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -2607,6 +2722,7 @@ impl BatchNorm {
         )?;
         Ok((out, mean_out, variance_out))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2639,6 +2755,7 @@ impl BatchNorm {
             ],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2797,9 +2914,11 @@ impl rt::Op for BatchNorm {
     fn def(&self) -> &'static rt::OpDef {
         &BATCH_NORM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.training),
@@ -2807,6 +2926,7 @@ impl rt::Op for BatchNorm {
             rt::AttrType::to_arg(&self.epsilon),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2848,6 +2968,7 @@ impl rt::Op for BatchNorm {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::norm::batch_norm as batch_norm_in_ops_yaml;
         match dtype {
@@ -2858,6 +2979,7 @@ impl rt::Op for BatchNorm {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         let mean = inputs.one::<Tensor>(1)?;
@@ -2944,6 +3066,7 @@ impl rt::Op for BatchNorm {
             ),
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let mean = cx.one::<Tensor>(1)?;
@@ -3103,6 +3226,7 @@ impl rt::Op for BatchNorm {
         }
         Ok(())
     }
+
     fn backward_kernel(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let mean = cx.one::<Tensor>(1)?;
@@ -3155,11 +3279,13 @@ impl CrossEntropy {
     pub fn new() -> Self {
         Self { ignore_index: -100 }
     }
+
     /// Sets `ignore_index`.
     pub fn ignore_index(mut self, ignore_index: i64) -> Self {
         self.ignore_index = ignore_index;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -3169,12 +3295,14 @@ impl CrossEntropy {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [logits.into(), label.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, logits: &rt::Meta, label: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[logits, label], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3192,6 +3320,7 @@ impl CrossEntropy {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -3278,12 +3407,15 @@ impl rt::Op for CrossEntropy {
     fn def(&self) -> &'static rt::OpDef {
         &CROSS_ENTROPY_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.ignore_index)])
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let logits = inputs.one(0);
         let label = inputs.one(1);
@@ -3295,6 +3427,7 @@ impl rt::Op for CrossEntropy {
         ))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3308,6 +3441,7 @@ impl rt::Op for CrossEntropy {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::loss::cross_entropy as cross_entropy_in_ops_yaml;
         match dtype {
@@ -3320,6 +3454,7 @@ impl rt::Op for CrossEntropy {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let logits = cx.one::<Tensor>(0)?;
         let label = cx.one::<Tensor>(1)?;
@@ -3357,6 +3492,7 @@ impl rt::Op for CrossEntropy {
         }
         Ok(())
     }
+
     fn backward_kernel(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let logits = cx.one::<Tensor>(0)?;
         let label = cx.one::<Tensor>(1)?;
@@ -3389,11 +3525,13 @@ impl LabelSmooth {
     pub fn new() -> Self {
         Self { epsilon: 0.1 }
     }
+
     /// Sets `epsilon`.
     pub fn epsilon(mut self, epsilon: f64) -> Self {
         self.epsilon = epsilon;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -3406,6 +3544,7 @@ impl LabelSmooth {
         flat.push(prior_dist.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -3419,6 +3558,7 @@ impl LabelSmooth {
         let [out] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3439,6 +3579,7 @@ impl LabelSmooth {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -3526,12 +3667,15 @@ impl rt::Op for LabelSmooth {
     fn def(&self) -> &'static rt::OpDef {
         &LABEL_SMOOTH_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.epsilon)])
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let label = inputs.one(0);
         let prior_dist = inputs.optional(1);
@@ -3549,6 +3693,7 @@ impl rt::Op for LabelSmooth {
         })?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3560,6 +3705,7 @@ impl rt::Op for LabelSmooth {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::loss::label_smooth as label_smooth_in_ops_yaml;
         match dtype {
@@ -3572,6 +3718,7 @@ impl rt::Op for LabelSmooth {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let label = inputs.one::<Tensor>(0)?;
         let prior_dist = inputs.optional::<Tensor>(1);
@@ -3593,6 +3740,7 @@ impl rt::Op for LabelSmooth {
             ]),
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -3629,32 +3777,38 @@ impl MaxPool2d {
             paddings: rt::Ints::from([0, 0]),
         }
     }
+
     /// Sets `kernel_size`.
     pub fn kernel_size(mut self, kernel_size: impl Into<rt::Ints>) -> Self {
         self.kernel_size = kernel_size.into();
         self
     }
+
     /// Sets `strides`.
     pub fn strides(mut self, strides: impl Into<rt::Ints>) -> Self {
         self.strides = strides.into();
         self
     }
+
     /// Sets `paddings`.
     pub fn paddings(mut self, paddings: impl Into<rt::Ints>) -> Self {
         self.paddings = paddings.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3665,6 +3819,7 @@ impl MaxPool2d {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -3757,9 +3912,11 @@ impl rt::Op for MaxPool2d {
     fn def(&self) -> &'static rt::OpDef {
         &MAX_POOL2D_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.kernel_size),
@@ -3767,6 +3924,7 @@ impl rt::Op for MaxPool2d {
             rt::AttrType::to_arg(&self.paddings),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3784,6 +3942,7 @@ impl rt::Op for MaxPool2d {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::pool::max_pool2d as max_pool2d_in_ops_yaml;
         match dtype {
@@ -3794,6 +3953,7 @@ impl rt::Op for MaxPool2d {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -3842,21 +4002,25 @@ impl MaxPool2dWithIndex {
             paddings: rt::Ints::from([0, 0]),
         }
     }
+
     /// Sets `kernel_size`.
     pub fn kernel_size(mut self, kernel_size: impl Into<rt::Ints>) -> Self {
         self.kernel_size = kernel_size.into();
         self
     }
+
     /// Sets `strides`.
     pub fn strides(mut self, strides: impl Into<rt::Ints>) -> Self {
         self.strides = strides.into();
         self
     }
+
     /// Sets `paddings`.
     pub fn paddings(mut self, paddings: impl Into<rt::Ints>) -> Self {
         self.paddings = paddings.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -3866,12 +4030,14 @@ impl MaxPool2dWithIndex {
         let [out, indices] = rt::call_array(rt::call(self, &mut [x.into()], &[1])?)?;
         Ok((out, indices))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<(rt::Meta, rt::Meta)> {
         let [out, indices] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok((out, indices))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3889,6 +4055,7 @@ impl MaxPool2dWithIndex {
             &mut [rt::Slot::Ready(out.into()), rt::Slot::Ready(indices.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -3985,9 +4152,11 @@ impl rt::Op for MaxPool2dWithIndex {
     fn def(&self) -> &'static rt::OpDef {
         &MAX_POOL2D_WITH_INDEX_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.kernel_size),
@@ -3995,6 +4164,7 @@ impl rt::Op for MaxPool2dWithIndex {
             rt::AttrType::to_arg(&self.paddings),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4013,6 +4183,7 @@ impl rt::Op for MaxPool2dWithIndex {
         outputs.push(rt::Meta::new(rt::DType::Int64, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::pool::max_pool2d_with_index as max_pool2d_with_index_in_ops_yaml;
         match dtype {
@@ -4031,6 +4202,7 @@ impl rt::Op for MaxPool2dWithIndex {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let indices = cx.output::<Tensor>(1)?;
@@ -4073,32 +4245,38 @@ impl AvgPool2d {
             paddings: rt::Ints::from([0, 0]),
         }
     }
+
     /// Sets `kernel_size`.
     pub fn kernel_size(mut self, kernel_size: impl Into<rt::Ints>) -> Self {
         self.kernel_size = kernel_size.into();
         self
     }
+
     /// Sets `strides`.
     pub fn strides(mut self, strides: impl Into<rt::Ints>) -> Self {
         self.strides = strides.into();
         self
     }
+
     /// Sets `paddings`.
     pub fn paddings(mut self, paddings: impl Into<rt::Ints>) -> Self {
         self.paddings = paddings.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4109,6 +4287,7 @@ impl AvgPool2d {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -4201,9 +4380,11 @@ impl rt::Op for AvgPool2d {
     fn def(&self) -> &'static rt::OpDef {
         &AVG_POOL2D_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.kernel_size),
@@ -4211,6 +4392,7 @@ impl rt::Op for AvgPool2d {
             rt::AttrType::to_arg(&self.paddings),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4228,6 +4410,7 @@ impl rt::Op for AvgPool2d {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::pool::avg_pool2d as avg_pool2d_in_ops_yaml;
         match dtype {
@@ -4238,6 +4421,7 @@ impl rt::Op for AvgPool2d {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -4281,21 +4465,25 @@ impl AvgPool2dGrad {
             paddings: rt::Ints::from([0, 0]),
         }
     }
+
     /// Sets `kernel_size`.
     pub fn kernel_size(mut self, kernel_size: impl Into<rt::Ints>) -> Self {
         self.kernel_size = kernel_size.into();
         self
     }
+
     /// Sets `strides`.
     pub fn strides(mut self, strides: impl Into<rt::Ints>) -> Self {
         self.strides = strides.into();
         self
     }
+
     /// Sets `paddings`.
     pub fn paddings(mut self, paddings: impl Into<rt::Ints>) -> Self {
         self.paddings = paddings.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -4305,12 +4493,14 @@ impl AvgPool2dGrad {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), like.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, like], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4328,6 +4518,7 @@ impl AvgPool2dGrad {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -4432,9 +4623,11 @@ impl rt::Op for AvgPool2dGrad {
     fn def(&self) -> &'static rt::OpDef {
         &AVG_POOL2D_GRAD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.kernel_size),
@@ -4442,6 +4635,7 @@ impl rt::Op for AvgPool2dGrad {
             rt::AttrType::to_arg(&self.paddings),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4461,6 +4655,7 @@ impl rt::Op for AvgPool2dGrad {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::pool::avg_pool2d_grad as avg_pool2d_grad_in_ops_yaml;
         match dtype {
@@ -4475,6 +4670,7 @@ impl rt::Op for AvgPool2dGrad {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -4517,29 +4713,34 @@ impl Unpool {
             kernel_size: kernel_size.into(),
             strides: strides.into(),
             paddings: rt::Ints::from([0, 0]),
-            output_size: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            output_size: rt::Attr::Known(rt::Ints::from([])),
         }
     }
+
     /// Sets `kernel_size`.
     pub fn kernel_size(mut self, kernel_size: impl Into<rt::Ints>) -> Self {
         self.kernel_size = kernel_size.into();
         self
     }
+
     /// Sets `strides`.
     pub fn strides(mut self, strides: impl Into<rt::Ints>) -> Self {
         self.strides = strides.into();
         self
     }
+
     /// Sets `paddings`.
     pub fn paddings(mut self, paddings: impl Into<rt::Ints>) -> Self {
         self.paddings = paddings.into();
         self
     }
+
     /// Sets `output_size`.
     pub fn output_size(mut self, output_size: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.output_size = output_size.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -4549,12 +4750,14 @@ impl Unpool {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), indices.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, indices: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, indices], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4572,6 +4775,7 @@ impl Unpool {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -4676,7 +4880,7 @@ pub static UNPOOL_DEF: rt::OpDef = rt::OpDef {
                 kernel_size: attrs.required()?,
                 strides: attrs.required()?,
                 paddings: attrs.or(rt::Ints::from([0, 0]))?,
-                output_size: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                output_size: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
             }),
         ),
         &SUPPORT,
@@ -4687,9 +4891,11 @@ impl rt::Op for Unpool {
     fn def(&self) -> &'static rt::OpDef {
         &UNPOOL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.kernel_size),
@@ -4698,9 +4904,11 @@ impl rt::Op for Unpool {
             rt::AttrType::to_arg(&self.output_size),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.output_size.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4721,6 +4929,7 @@ impl rt::Op for Unpool {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::pool::unpool as unpool_in_ops_yaml;
         match dtype {
@@ -4731,6 +4940,7 @@ impl rt::Op for Unpool {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let indices = cx.one::<Tensor>(1)?;
@@ -4768,22 +4978,26 @@ impl NearestInterp {
     pub fn new(size: impl Into<rt::Attr<rt::Ints>>) -> Self {
         Self { size: size.into() }
     }
+
     /// Sets `size`.
     pub fn size(mut self, size: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.size = size.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4794,6 +5008,7 @@ impl NearestInterp {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -4855,15 +5070,19 @@ impl rt::Op for NearestInterp {
     fn def(&self) -> &'static rt::OpDef {
         &NEAREST_INTERP_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.size)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.size.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4879,6 +5098,7 @@ impl rt::Op for NearestInterp {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::interp::nearest as nearest_interp_in_ops_yaml;
         match dtype {
@@ -4893,6 +5113,7 @@ impl rt::Op for NearestInterp {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -4934,27 +5155,32 @@ impl LinearInterp {
             align_corners: false,
         }
     }
+
     /// Sets `size`.
     pub fn size(mut self, size: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.size = size.into();
         self
     }
+
     /// Sets `align_corners`.
     pub fn align_corners(mut self, align_corners: bool) -> Self {
         self.align_corners = align_corners;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4965,6 +5191,7 @@ impl LinearInterp {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -5038,23 +5265,28 @@ impl rt::Op for LinearInterp {
     fn def(&self) -> &'static rt::OpDef {
         &LINEAR_INTERP_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.size),
             rt::AttrType::to_arg(&self.align_corners),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.size.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::has_rank("x", x, 3))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -5071,6 +5303,7 @@ impl rt::Op for LinearInterp {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::interp::linear as linear_interp_in_ops_yaml;
         match dtype {
@@ -5083,6 +5316,7 @@ impl rt::Op for LinearInterp {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -5124,27 +5358,32 @@ impl BilinearInterp {
             align_corners: false,
         }
     }
+
     /// Sets `size`.
     pub fn size(mut self, size: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.size = size.into();
         self
     }
+
     /// Sets `align_corners`.
     pub fn align_corners(mut self, align_corners: bool) -> Self {
         self.align_corners = align_corners;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -5155,6 +5394,7 @@ impl BilinearInterp {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -5228,23 +5468,28 @@ impl rt::Op for BilinearInterp {
     fn def(&self) -> &'static rt::OpDef {
         &BILINEAR_INTERP_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.size),
             rt::AttrType::to_arg(&self.align_corners),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.size.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::has_rank("x", x, 4))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -5261,6 +5506,7 @@ impl rt::Op for BilinearInterp {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::interp::linear as bilinear_interp_in_ops_yaml;
         match dtype {
@@ -5275,6 +5521,7 @@ impl rt::Op for BilinearInterp {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -5316,27 +5563,32 @@ impl TrilinearInterp {
             align_corners: false,
         }
     }
+
     /// Sets `size`.
     pub fn size(mut self, size: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.size = size.into();
         self
     }
+
     /// Sets `align_corners`.
     pub fn align_corners(mut self, align_corners: bool) -> Self {
         self.align_corners = align_corners;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -5347,6 +5599,7 @@ impl TrilinearInterp {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -5420,23 +5673,28 @@ impl rt::Op for TrilinearInterp {
     fn def(&self) -> &'static rt::OpDef {
         &TRILINEAR_INTERP_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.size),
             rt::AttrType::to_arg(&self.align_corners),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.size.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::has_rank("x", x, 5))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -5453,6 +5711,7 @@ impl rt::Op for TrilinearInterp {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::interp::linear as trilinear_interp_in_ops_yaml;
         match dtype {
@@ -5467,6 +5726,7 @@ impl rt::Op for TrilinearInterp {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -5508,27 +5768,32 @@ impl BicubicInterp {
             align_corners: false,
         }
     }
+
     /// Sets `size`.
     pub fn size(mut self, size: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.size = size.into();
         self
     }
+
     /// Sets `align_corners`.
     pub fn align_corners(mut self, align_corners: bool) -> Self {
         self.align_corners = align_corners;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -5539,6 +5804,7 @@ impl BicubicInterp {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -5612,23 +5878,28 @@ impl rt::Op for BicubicInterp {
     fn def(&self) -> &'static rt::OpDef {
         &BICUBIC_INTERP_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.size),
             rt::AttrType::to_arg(&self.align_corners),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.size.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::has_rank("x", x, 4))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -5645,6 +5916,7 @@ impl rt::Op for BicubicInterp {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::interp::cubic as bicubic_interp_in_ops_yaml;
         match dtype {
@@ -5659,6 +5931,7 @@ impl rt::Op for BicubicInterp {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -5699,6 +5972,7 @@ impl rt::AttrType for InterpLikeFilter {
             _ => None,
         }
     }
+
     fn to_arg(&self) -> rt::Arg {
         rt::Arg::from(
             match self {
@@ -5734,21 +6008,25 @@ impl InterpLike {
             adjoint: false,
         }
     }
+
     /// Sets `filter`.
     pub fn filter(mut self, filter: ops::InterpLikeFilter) -> Self {
         self.filter = filter;
         self
     }
+
     /// Sets `align_corners`.
     pub fn align_corners(mut self, align_corners: bool) -> Self {
         self.align_corners = align_corners;
         self
     }
+
     /// Sets `adjoint`.
     pub fn adjoint(mut self, adjoint: bool) -> Self {
         self.adjoint = adjoint;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -5758,12 +6036,14 @@ impl InterpLike {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), like.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, like], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -5781,6 +6061,7 @@ impl InterpLike {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -5895,9 +6176,11 @@ impl rt::Op for InterpLike {
     fn def(&self) -> &'static rt::OpDef {
         &INTERP_LIKE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.filter),
@@ -5905,6 +6188,7 @@ impl rt::Op for InterpLike {
             rt::AttrType::to_arg(&self.adjoint),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -5928,6 +6212,7 @@ impl rt::Op for InterpLike {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::interp::interp_like as interp_like_in_ops_yaml;
         match dtype {
@@ -5938,6 +6223,7 @@ impl rt::Op for InterpLike {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -5975,6 +6261,7 @@ impl rt::AttrType for GridSampleMode {
             _ => None,
         }
     }
+
     fn to_arg(&self) -> rt::Arg {
         rt::Arg::from(
             match self {
@@ -6006,6 +6293,7 @@ impl rt::AttrType for GridSamplePaddingMode {
             _ => None,
         }
     }
+
     fn to_arg(&self) -> rt::Arg {
         rt::Arg::from(
             match self {
@@ -6043,21 +6331,25 @@ impl GridSample {
             align_corners: true,
         }
     }
+
     /// Sets `mode`.
     pub fn mode(mut self, mode: ops::GridSampleMode) -> Self {
         self.mode = mode;
         self
     }
+
     /// Sets `padding_mode`.
     pub fn padding_mode(mut self, padding_mode: ops::GridSamplePaddingMode) -> Self {
         self.padding_mode = padding_mode;
         self
     }
+
     /// Sets `align_corners`.
     pub fn align_corners(mut self, align_corners: bool) -> Self {
         self.align_corners = align_corners;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6067,12 +6359,14 @@ impl GridSample {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), grid.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, grid: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, grid], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6090,6 +6384,7 @@ impl GridSample {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -6206,9 +6501,11 @@ impl rt::Op for GridSample {
     fn def(&self) -> &'static rt::OpDef {
         &GRID_SAMPLE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.mode),
@@ -6216,6 +6513,7 @@ impl rt::Op for GridSample {
             rt::AttrType::to_arg(&self.align_corners),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -6244,6 +6542,7 @@ impl rt::Op for GridSample {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::grid::sample as grid_sample_in_ops_yaml;
         match dtype {
@@ -6254,6 +6553,7 @@ impl rt::Op for GridSample {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let grid = cx.one::<Tensor>(1)?;
@@ -6317,26 +6617,31 @@ impl GridSamplePartial {
             align_corners: true,
         }
     }
+
     /// Sets `orders`.
     pub fn orders(mut self, orders: impl Into<rt::Ints>) -> Self {
         self.orders = orders.into();
         self
     }
+
     /// Sets `mode`.
     pub fn mode(mut self, mode: ops::GridSampleMode) -> Self {
         self.mode = mode;
         self
     }
+
     /// Sets `padding_mode`.
     pub fn padding_mode(mut self, padding_mode: ops::GridSamplePaddingMode) -> Self {
         self.padding_mode = padding_mode;
         self
     }
+
     /// Sets `align_corners`.
     pub fn align_corners(mut self, align_corners: bool) -> Self {
         self.align_corners = align_corners;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6346,12 +6651,14 @@ impl GridSamplePartial {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), grid.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, grid: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, grid], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6369,6 +6676,7 @@ impl GridSamplePartial {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -6486,9 +6794,11 @@ impl rt::Op for GridSamplePartial {
     fn def(&self) -> &'static rt::OpDef {
         &GRID_SAMPLE_PARTIAL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.orders),
@@ -6497,6 +6807,7 @@ impl rt::Op for GridSamplePartial {
             rt::AttrType::to_arg(&self.align_corners),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -6526,6 +6837,7 @@ impl rt::Op for GridSamplePartial {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::grid::partial as grid_sample_partial_in_ops_yaml;
         match dtype {
@@ -6544,6 +6856,7 @@ impl rt::Op for GridSamplePartial {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let grid = cx.one::<Tensor>(1)?;
@@ -6607,26 +6920,31 @@ impl GridSampleAdjoint {
             align_corners: true,
         }
     }
+
     /// Sets `orders`.
     pub fn orders(mut self, orders: impl Into<rt::Ints>) -> Self {
         self.orders = orders.into();
         self
     }
+
     /// Sets `mode`.
     pub fn mode(mut self, mode: ops::GridSampleMode) -> Self {
         self.mode = mode;
         self
     }
+
     /// Sets `padding_mode`.
     pub fn padding_mode(mut self, padding_mode: ops::GridSamplePaddingMode) -> Self {
         self.padding_mode = padding_mode;
         self
     }
+
     /// Sets `align_corners`.
     pub fn align_corners(mut self, align_corners: bool) -> Self {
         self.align_corners = align_corners;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6638,6 +6956,7 @@ impl GridSampleAdjoint {
         rt::call_one(self, &mut [samples.into(), grid.into(), like.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -6651,6 +6970,7 @@ impl GridSampleAdjoint {
         )?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6669,6 +6989,7 @@ impl GridSampleAdjoint {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -6799,9 +7120,11 @@ impl rt::Op for GridSampleAdjoint {
     fn def(&self) -> &'static rt::OpDef {
         &GRID_SAMPLE_ADJOINT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.orders),
@@ -6810,6 +7133,7 @@ impl rt::Op for GridSampleAdjoint {
             rt::AttrType::to_arg(&self.align_corners),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -6841,6 +7165,7 @@ impl rt::Op for GridSampleAdjoint {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::grid::adjoint as grid_sample_adjoint_in_ops_yaml;
         match dtype {
@@ -6859,6 +7184,7 @@ impl rt::Op for GridSampleAdjoint {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let samples = cx.one::<Tensor>(0)?;
         let grid = cx.one::<Tensor>(1)?;
@@ -6921,26 +7247,31 @@ impl GridSampleCoordinateGrad {
             align_corners: true,
         }
     }
+
     /// Sets `orders`.
     pub fn orders(mut self, orders: impl Into<rt::Ints>) -> Self {
         self.orders = orders.into();
         self
     }
+
     /// Sets `mode`.
     pub fn mode(mut self, mode: ops::GridSampleMode) -> Self {
         self.mode = mode;
         self
     }
+
     /// Sets `padding_mode`.
     pub fn padding_mode(mut self, padding_mode: ops::GridSamplePaddingMode) -> Self {
         self.padding_mode = padding_mode;
         self
     }
+
     /// Sets `align_corners`.
     pub fn align_corners(mut self, align_corners: bool) -> Self {
         self.align_corners = align_corners;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -6952,6 +7283,7 @@ impl GridSampleCoordinateGrad {
         rt::call_one(self, &mut [x.into(), grid.into(), samples.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -6963,6 +7295,7 @@ impl GridSampleCoordinateGrad {
         let [out] = rt::infer_array(rt::infer(self, &[x, grid, samples], &[1, 1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -6981,6 +7314,7 @@ impl GridSampleCoordinateGrad {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -7109,9 +7443,11 @@ impl rt::Op for GridSampleCoordinateGrad {
     fn def(&self) -> &'static rt::OpDef {
         &GRID_SAMPLE_COORDINATE_GRAD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.orders),
@@ -7120,6 +7456,7 @@ impl rt::Op for GridSampleCoordinateGrad {
             rt::AttrType::to_arg(&self.align_corners),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7151,6 +7488,7 @@ impl rt::Op for GridSampleCoordinateGrad {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::grid::coordinate_grad as grid_sample_coordinate_grad_in_ops_yaml;
         match dtype {
@@ -7169,6 +7507,7 @@ impl rt::Op for GridSampleCoordinateGrad {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let grid = cx.one::<Tensor>(1)?;
@@ -7348,11 +7687,13 @@ impl AttentionBackward {
     pub fn new() -> Self {
         Self { causal: false }
     }
+
     /// Sets `causal`.
     pub fn causal(mut self, causal: bool) -> Self {
         self.causal = causal;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7386,6 +7727,7 @@ impl AttentionBackward {
         )?;
         Ok((query_grad, key_grad, value_grad, mask_grad))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -7419,6 +7761,7 @@ impl AttentionBackward {
         )?;
         Ok((query_grad, key_grad, value_grad, mask_grad))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7465,6 +7808,7 @@ impl AttentionBackward {
             ],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -7615,12 +7959,15 @@ impl rt::Op for AttentionBackward {
     fn def(&self) -> &'static rt::OpDef {
         &ATTENTION_BACKWARD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.causal)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7685,6 +8032,7 @@ impl rt::Op for AttentionBackward {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::attention::attention_grad as attention_in_backward_yaml;
         match dtype {
@@ -7717,11 +8065,13 @@ impl SoftmaxBackward {
     pub fn new() -> Self {
         Self { axis: -1 }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: i64) -> Self {
         self.axis = axis;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7736,6 +8086,7 @@ impl SoftmaxBackward {
         flat.push(x_like.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -7751,6 +8102,7 @@ impl SoftmaxBackward {
         let [x_grad] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(x_grad)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7773,6 +8125,7 @@ impl SoftmaxBackward {
             &mut [rt::Slot::Ready(x_grad.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -7840,12 +8193,15 @@ impl rt::Op for SoftmaxBackward {
     fn def(&self) -> &'static rt::OpDef {
         &SOFTMAX_BACKWARD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -7868,6 +8224,7 @@ impl rt::Op for SoftmaxBackward {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::softmax::softmax_grad as softmax_in_backward_yaml;
         match dtype {
@@ -7898,11 +8255,13 @@ impl LogSoftmaxBackward {
     pub fn new() -> Self {
         Self { axis: -1 }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: i64) -> Self {
         self.axis = axis;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -7917,6 +8276,7 @@ impl LogSoftmaxBackward {
         flat.push(x_like.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -7932,6 +8292,7 @@ impl LogSoftmaxBackward {
         let [x_grad] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(x_grad)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -7954,6 +8315,7 @@ impl LogSoftmaxBackward {
             &mut [rt::Slot::Ready(x_grad.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -8021,12 +8383,15 @@ impl rt::Op for LogSoftmaxBackward {
     fn def(&self) -> &'static rt::OpDef {
         &LOG_SOFTMAX_BACKWARD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8049,6 +8414,7 @@ impl rt::Op for LogSoftmaxBackward {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::softmax::log_softmax_grad as log_softmax_in_backward_yaml;
         match dtype {
@@ -8081,11 +8447,13 @@ impl LayerNormBackward {
     pub fn new() -> Self {
         Self { epsilon: 1e-5 }
     }
+
     /// Sets `epsilon`.
     pub fn epsilon(mut self, epsilon: f64) -> Self {
         self.epsilon = epsilon;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -8109,6 +8477,7 @@ impl LayerNormBackward {
         )?;
         Ok((x_grad, scale_grad, bias_grad))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -8132,6 +8501,7 @@ impl LayerNormBackward {
         )?;
         Ok((x_grad, scale_grad, bias_grad))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8166,6 +8536,7 @@ impl LayerNormBackward {
             ],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -8274,12 +8645,15 @@ impl rt::Op for LayerNormBackward {
     fn def(&self) -> &'static rt::OpDef {
         &LAYER_NORM_BACKWARD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.epsilon)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8330,6 +8704,7 @@ impl rt::Op for LayerNormBackward {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::norm::layer_norm_grad as layer_norm_in_backward_yaml;
         match dtype {
@@ -8362,11 +8737,13 @@ impl RmsNormBackward {
     pub fn new() -> Self {
         Self { epsilon: 1e-6 }
     }
+
     /// Sets `epsilon`.
     pub fn epsilon(mut self, epsilon: f64) -> Self {
         self.epsilon = epsilon;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -8388,6 +8765,7 @@ impl RmsNormBackward {
         )?;
         Ok((x_grad, scale_grad))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -8409,6 +8787,7 @@ impl RmsNormBackward {
         )?;
         Ok((x_grad, scale_grad))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8436,6 +8815,7 @@ impl RmsNormBackward {
             &mut [rt::Slot::Ready(x_grad.into()), rt::Slot::Ready(scale_grad.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -8531,12 +8911,15 @@ impl rt::Op for RmsNormBackward {
     fn def(&self) -> &'static rt::OpDef {
         &RMS_NORM_BACKWARD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.epsilon)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -8573,6 +8956,7 @@ impl rt::Op for RmsNormBackward {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::norm::rms_norm_grad as rms_norm_in_backward_yaml;
         match dtype {
@@ -8611,21 +8995,25 @@ impl BatchNormBackward {
             epsilon: 1e-5,
         }
     }
+
     /// Sets `training`.
     pub fn training(mut self, training: bool) -> Self {
         self.training = training;
         self
     }
+
     /// Sets `momentum`.
     pub fn momentum(mut self, momentum: f64) -> Self {
         self.momentum = momentum;
         self
     }
+
     /// Sets `epsilon`.
     pub fn epsilon(mut self, epsilon: f64) -> Self {
         self.epsilon = epsilon;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -8661,6 +9049,7 @@ impl BatchNormBackward {
         )?;
         Ok((x_grad, mean_grad, variance_grad, scale_grad, bias_grad))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -8696,6 +9085,7 @@ impl BatchNormBackward {
         )?;
         Ok((x_grad, mean_grad, variance_grad, scale_grad, bias_grad))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -8746,6 +9136,7 @@ impl BatchNormBackward {
             ],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -8924,9 +9315,11 @@ impl rt::Op for BatchNormBackward {
     fn def(&self) -> &'static rt::OpDef {
         &BATCH_NORM_BACKWARD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.training),
@@ -8934,6 +9327,7 @@ impl rt::Op for BatchNormBackward {
             rt::AttrType::to_arg(&self.epsilon),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -9012,6 +9406,7 @@ impl rt::Op for BatchNormBackward {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::norm::batch_norm_grad as batch_norm_in_backward_yaml;
         match dtype {
@@ -9044,11 +9439,13 @@ impl CrossEntropyBackward {
     pub fn new() -> Self {
         Self { ignore_index: -100 }
     }
+
     /// Sets `ignore_index`.
     pub fn ignore_index(mut self, ignore_index: i64) -> Self {
         self.ignore_index = ignore_index;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -9065,6 +9462,7 @@ impl CrossEntropyBackward {
         flat.push(logits_like.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -9084,6 +9482,7 @@ impl CrossEntropyBackward {
         )?;
         Ok(logits_grad)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -9108,6 +9507,7 @@ impl CrossEntropyBackward {
             &mut [rt::Slot::Ready(logits_grad.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -9197,12 +9597,15 @@ impl rt::Op for CrossEntropyBackward {
     fn def(&self) -> &'static rt::OpDef {
         &CROSS_ENTROPY_BACKWARD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.ignore_index)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -9225,6 +9628,7 @@ impl rt::Op for CrossEntropyBackward {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::loss::cross_entropy_grad as cross_entropy_in_backward_yaml;
         match dtype {
@@ -9256,6 +9660,7 @@ impl Tensor {
     pub fn matmul<'a>(&'a self, y: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         ops::matmul(self, y)
     }
+
     /// Slides each filter of `weight` over the images `x`, and adds its `bias`. `x` is `[N, C, H, W]` and `weight` is
     /// `[filters, C / groups, height, width]`. The lists hold a value for the height and one for the width, and the
     /// padding is zeros on both sides. Channels and filters are cut into `groups` that do not mix.
@@ -9275,6 +9680,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::conv2d(self, weight, bias, strides, paddings, dilations, groups)
     }
+
     /// Scaled dot-product attention, `softmax(query * transpose(key) / sqrt(D) + mask) * value`. `query` is
     /// `[B, H, L, D]`, `key` is `[B, H, S, D]`, `value` is `[B, H, S, E]`, and `mask` broadcasts to `[B, H, L, S]`.
     /// With `causal`, query `i` sees the keys from 0 to `i`. A query that sees no key gives zeros. Memory is linear
@@ -9293,6 +9699,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::attention(self, key, value, mask, causal)
     }
+
     /// Turns the values along `axis` into probabilities, `exp(x) / sum(exp(x))`, without overflow.
     ///
     /// `softmax(Tensor x, int axis = -1) -> out`
@@ -9302,6 +9709,7 @@ impl Tensor {
     pub fn softmax(&self, axis: i64) -> rt::Result<Tensor> {
         ops::softmax(self, axis)
     }
+
     /// Takes the logarithm of `softmax`, without overflow or underflow.
     ///
     /// `log_softmax(Tensor x, int axis = -1) -> out`
@@ -9311,6 +9719,7 @@ impl Tensor {
     pub fn log_softmax(&self, axis: i64) -> rt::Result<Tensor> {
         ops::log_softmax(self, axis)
     }
+
     /// Gives the last axis a mean of 0 and a variance of 1, then multiplies by `scale` and adds `bias`.
     ///
     /// `layer_norm(Tensor x, Tensor? scale, Tensor? bias, float epsilon = 1e-5) -> out`
@@ -9325,6 +9734,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::layer_norm(self, scale, bias, epsilon)
     }
+
     /// Gives the last axis a mean square of 1, then multiplies by `scale`.
     ///
     /// `rms_norm(Tensor x, Tensor? scale, float epsilon = 1e-6) -> out`
@@ -9334,6 +9744,7 @@ impl Tensor {
     pub fn rms_norm(&self, scale: Option<&Tensor>, epsilon: f64) -> rt::Result<Tensor> {
         ops::rms_norm(self, scale, epsilon)
     }
+
     /// Normalises each channel of axis 1, then multiplies by `scale` and adds `bias`. In training it uses the batch's
     /// statistics, and the running ones become `momentum * old + (1 - momentum) * batch`, with the unbiased variance.
     /// Otherwise it uses `mean` and `variance`, and returns them as they are.
@@ -9354,6 +9765,7 @@ impl Tensor {
     ) -> rt::Result<(Tensor, Tensor, Tensor)> {
         ops::batch_norm(self, mean, variance, scale, bias, training, momentum, epsilon)
     }
+
     /// Gives each row of `logits` its loss, `-log_softmax(row)[label]`. A row whose label is `ignore_index` has a
     /// loss and a gradient of 0.
     ///
@@ -9368,6 +9780,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::cross_entropy(self, label, ignore_index)
     }
+
     /// Computes `(1 - epsilon) * label + epsilon * prior_dist`. The prior is uniform over the last axis by default.
     ///
     /// `label_smooth(Tensor label, Tensor? prior_dist, float epsilon = 0.1) -> out`
@@ -9381,6 +9794,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::label_smooth(self, prior_dist, epsilon)
     }
+
     /// The greatest element of each window over the last two axes. `paddings` is at most half of `kernel_size`.
     ///
     /// `max_pool2d(Tensor x, int[] kernel_size, int[] strides, int[] paddings = [0, 0]) -> out`
@@ -9395,6 +9809,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::max_pool2d(self, kernel_size, strides, paddings)
     }
+
     /// As `max_pool2d`, with the offset of each element in its plane of `H * W`. Of equal elements, the first is
     /// taken.
     ///
@@ -9410,6 +9825,7 @@ impl Tensor {
     ) -> rt::Result<(Tensor, Tensor)> {
         ops::max_pool2d_with_index(self, kernel_size, strides, paddings)
     }
+
     /// The mean of each window over the last two axes. Padding is not counted, and is at most half of `kernel_size`.
     ///
     /// `avg_pool2d(Tensor x, int[] kernel_size, int[] strides, int[] paddings = [0, 0]) -> out`
@@ -9424,6 +9840,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::avg_pool2d(self, kernel_size, strides, paddings)
     }
+
     /// Undoes `max_pool2d_with_index`: zeros, with each element of `x` at its offset in its plane. `output_size` is
     /// `[H, W]`, and by default the least that pools to the shape of `x`.
     ///
@@ -9441,6 +9858,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::unpool(self, indices, kernel_size, strides, paddings, output_size)
     }
+
     /// Resizes the one to three axes after the channels to `size`, taking element `floor(i * in / out)` along each.
     ///
     /// `nearest_interp(Tensor x, int[] size*) -> out`
@@ -9453,6 +9871,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::nearest_interp(self, size)
     }
+
     /// Resizes the last axis of `[N, C, W]` to `size` by linear interpolation. With `align_corners` the centres of
     /// the corner elements line up, and otherwise their outer edges do.
     ///
@@ -9467,6 +9886,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::linear_interp(self, size, align_corners)
     }
+
     /// Resizes the last two axes of `[N, C, H, W]` to `size` by linear interpolation. With `align_corners` the
     /// centres of the corner elements line up, and otherwise their outer edges do.
     ///
@@ -9481,6 +9901,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::bilinear_interp(self, size, align_corners)
     }
+
     /// Resizes the last three axes of `[N, C, D, H, W]` to `size` by linear interpolation. With `align_corners` the
     /// centres of the corner elements line up, and otherwise their outer edges do.
     ///
@@ -9495,6 +9916,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::trilinear_interp(self, size, align_corners)
     }
+
     /// Resizes the last two axes of `[N, C, H, W]` to `size` by cubic convolution with A = -0.75. With
     /// `align_corners` the centres of the corner elements line up, and otherwise their outer edges do.
     ///
@@ -9509,6 +9931,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::bicubic_interp(self, size, align_corners)
     }
+
     /// Samples `[N, C, H, W]` at the points of a grid `[N, h, w, 2]`, or `[N, C, D, H, W]` at those of
     /// `[N, d, h, w, 3]`. A point lists its last axis first, and `x` spans -1 to 1: from the centres of its corner
     /// elements with `align_corners`, and otherwise from their outer edges.

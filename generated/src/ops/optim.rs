@@ -20,11 +20,13 @@ impl Sgd {
             learning_rate: learning_rate.into(),
         }
     }
+
     /// Sets `learning_rate`.
     pub fn learning_rate(mut self, learning_rate: impl Into<rt::Attr<f64>>) -> Self {
         self.learning_rate = learning_rate.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -34,12 +36,14 @@ impl Sgd {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [param.into(), grad.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, param: &rt::Meta, grad: &rt::Meta) -> rt::Result<rt::Meta> {
         let [param_out] = rt::infer_array(rt::infer(self, &[param, grad], &[1, 1])?)?;
         Ok(param_out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -112,21 +116,26 @@ impl rt::Op for Sgd {
     fn def(&self) -> &'static rt::OpDef {
         &SGD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.learning_rate)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.learning_rate.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let param = inputs.one(0);
         let grad = inputs.one(1);
         rt::expr::check(|| rt::expr::has_shape("grad", grad, rt::expr::shape(param)))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -135,6 +144,7 @@ impl rt::Op for Sgd {
     ) -> rt::Result<()> {
         rt::infer_composite(self, &[dtype], inputs, outputs)
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let param = inputs.one::<Tensor>(0)?;
         let grad = inputs.one::<Tensor>(1)?;
@@ -144,6 +154,7 @@ impl rt::Op for Sgd {
             ]),
         )
     }
+
     fn sparse(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let param = inputs.one::<Tensor>(0)?;
         let grad = inputs.one::<Tensor>(1)?;
@@ -189,21 +200,25 @@ impl Momentum {
             use_nesterov: false,
         }
     }
+
     /// Sets `learning_rate`.
     pub fn learning_rate(mut self, learning_rate: impl Into<rt::Attr<f64>>) -> Self {
         self.learning_rate = learning_rate.into();
         self
     }
+
     /// Sets `mu`.
     pub fn mu(mut self, mu: f64) -> Self {
         self.mu = mu;
         self
     }
+
     /// Sets `use_nesterov`.
     pub fn use_nesterov(mut self, use_nesterov: bool) -> Self {
         self.use_nesterov = use_nesterov;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -221,6 +236,7 @@ impl Momentum {
         )?;
         Ok((param_out, velocity_out))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -234,6 +250,7 @@ impl Momentum {
         )?;
         Ok((param_out, velocity_out))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -334,9 +351,11 @@ impl rt::Op for Momentum {
     fn def(&self) -> &'static rt::OpDef {
         &MOMENTUM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.learning_rate),
@@ -344,9 +363,11 @@ impl rt::Op for Momentum {
             rt::AttrType::to_arg(&self.use_nesterov),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.learning_rate.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let param = inputs.one(0);
         let grad = inputs.one(1);
@@ -359,6 +380,7 @@ impl rt::Op for Momentum {
         ))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -367,6 +389,7 @@ impl rt::Op for Momentum {
     ) -> rt::Result<()> {
         rt::infer_composite(self, &[dtype, dtype], inputs, outputs)
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let param = inputs.one::<Tensor>(0)?;
         let grad = inputs.one::<Tensor>(1)?;
@@ -384,6 +407,7 @@ impl rt::Op for Momentum {
             ]),
         )
     }
+
     fn sparse(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let param = inputs.one::<Tensor>(0)?;
         let grad = inputs.one::<Tensor>(1)?;
@@ -441,36 +465,43 @@ impl Adamw {
             weight_decay: 0.01,
         }
     }
+
     /// Sets `learning_rate`.
     pub fn learning_rate(mut self, learning_rate: impl Into<rt::Attr<f64>>) -> Self {
         self.learning_rate = learning_rate.into();
         self
     }
+
     /// Sets `step`.
     pub fn step(mut self, step: impl Into<rt::Attr<i64>>) -> Self {
         self.step = step.into();
         self
     }
+
     /// Sets `beta1`.
     pub fn beta1(mut self, beta1: f64) -> Self {
         self.beta1 = beta1;
         self
     }
+
     /// Sets `beta2`.
     pub fn beta2(mut self, beta2: f64) -> Self {
         self.beta2 = beta2;
         self
     }
+
     /// Sets `epsilon`.
     pub fn epsilon(mut self, epsilon: f64) -> Self {
         self.epsilon = epsilon;
         self
     }
+
     /// Sets `weight_decay`.
     pub fn weight_decay(mut self, weight_decay: f64) -> Self {
         self.weight_decay = weight_decay;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -489,6 +520,7 @@ impl Adamw {
         )?;
         Ok((param_out, moment1_out, moment2_out))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -503,6 +535,7 @@ impl Adamw {
         )?;
         Ok((param_out, moment1_out, moment2_out))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -633,9 +666,11 @@ impl rt::Op for Adamw {
     fn def(&self) -> &'static rt::OpDef {
         &ADAMW_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.learning_rate),
@@ -646,9 +681,11 @@ impl rt::Op for Adamw {
             rt::AttrType::to_arg(&self.weight_decay),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.learning_rate.is_tensor() || self.step.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let param = inputs.one(0);
         let grad = inputs.one(1);
@@ -682,6 +719,7 @@ impl rt::Op for Adamw {
         ))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -690,6 +728,7 @@ impl rt::Op for Adamw {
     ) -> rt::Result<()> {
         rt::infer_composite(self, &[dtype, dtype, dtype], inputs, outputs)
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let param = inputs.one::<Tensor>(0)?;
         let grad = inputs.one::<Tensor>(1)?;
@@ -728,6 +767,7 @@ impl rt::Op for Adamw {
             ]),
         )
     }
+
     fn sparse(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let param = inputs.one::<Tensor>(0)?;
         let grad = inputs.one::<Tensor>(1)?;
@@ -770,22 +810,26 @@ impl ClipByNorm {
     pub fn new(max_norm: f64) -> Self {
         Self { max_norm }
     }
+
     /// Sets `max_norm`.
     pub fn max_norm(mut self, max_norm: f64) -> Self {
         self.max_norm = max_norm;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -843,12 +887,15 @@ impl rt::Op for ClipByNorm {
     fn def(&self) -> &'static rt::OpDef {
         &CLIP_BY_NORM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.max_norm)])
     }
+
     fn check(&self, _inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         rt::expr::check(|| rt::expr::require(
             self.max_norm > 0.0,
@@ -857,6 +904,7 @@ impl rt::Op for ClipByNorm {
         ))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -865,6 +913,7 @@ impl rt::Op for ClipByNorm {
     ) -> rt::Result<()> {
         rt::infer_composite(self, &[dtype], inputs, outputs)
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         let values = ops::cast(&x, rt::DType::wide(rt::expr::dtype(x.meta())))?;
@@ -886,6 +935,7 @@ impl rt::Op for ClipByNorm {
             ]),
         )
     }
+
     fn sparse(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         let merged = ops::merge_selected_rows(&x)?;
@@ -917,17 +967,20 @@ impl MergeSelectedRows {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -974,9 +1027,11 @@ impl rt::Op for MergeSelectedRows {
     fn def(&self) -> &'static rt::OpDef {
         &MERGE_SELECTED_ROWS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -985,6 +1040,7 @@ impl rt::Op for MergeSelectedRows {
     ) -> rt::Result<()> {
         rt::infer_composite(self, &[dtype], inputs, outputs)
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         let (rows, values) = ops::merge_rows(
@@ -1008,17 +1064,20 @@ impl GetTensorFromSelectedRows {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1071,9 +1130,11 @@ impl rt::Op for GetTensorFromSelectedRows {
     fn def(&self) -> &'static rt::OpDef {
         &GET_TENSOR_FROM_SELECTED_ROWS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1104,17 +1165,20 @@ impl ToDense {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1156,9 +1220,11 @@ impl rt::Op for ToDense {
     fn def(&self) -> &'static rt::OpDef {
         &TO_DENSE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1167,6 +1233,7 @@ impl rt::Op for ToDense {
     ) -> rt::Result<()> {
         rt::infer_composite(self, &[dtype], inputs, outputs)
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         Ok(
@@ -1195,17 +1262,20 @@ impl RowIndices {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1251,9 +1321,11 @@ impl rt::Op for RowIndices {
     fn def(&self) -> &'static rt::OpDef {
         &ROW_INDICES_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         _dtype: rt::DType,
@@ -1281,6 +1353,7 @@ impl SelectedRows {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1292,6 +1365,7 @@ impl SelectedRows {
         rt::call_one(self, &mut [rows.into(), values.into(), like.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -1305,6 +1379,7 @@ impl SelectedRows {
         )?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1387,9 +1462,11 @@ impl rt::Op for SelectedRows {
     fn def(&self) -> &'static rt::OpDef {
         &SELECTED_ROWS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let rows = inputs.one(0);
         let values = inputs.one(1);
@@ -1411,6 +1488,7 @@ impl rt::Op for SelectedRows {
         ))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1426,6 +1504,7 @@ impl rt::Op for SelectedRows {
             });
         Ok(())
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let rows = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1449,6 +1528,7 @@ impl MergeRows {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1461,6 +1541,7 @@ impl MergeRows {
         )?;
         Ok((rows_out, values_out))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -1473,6 +1554,7 @@ impl MergeRows {
         )?;
         Ok((rows_out, values_out))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1491,6 +1573,7 @@ impl MergeRows {
             &mut [rt::Slot::Late(rows_out), rt::Slot::Late(values_out)],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1550,9 +1633,11 @@ impl rt::Op for MergeRows {
     fn def(&self) -> &'static rt::OpDef {
         &MERGE_ROWS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let rows = inputs.one(0);
         let values = inputs.one(1);
@@ -1568,6 +1653,7 @@ impl rt::Op for MergeRows {
         ))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1597,6 +1683,7 @@ impl rt::Op for MergeRows {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::optim::merge_rows as merge_rows_in_ops_yaml;
         match dtype {
@@ -1625,11 +1712,13 @@ impl EmbeddingSparseGrad {
     pub fn new() -> Self {
         Self { padding_idx: None }
     }
+
     /// Sets `padding_idx`.
     pub fn padding_idx(mut self, padding_idx: impl Into<Option<i64>>) -> Self {
         self.padding_idx = padding_idx.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1641,6 +1730,7 @@ impl EmbeddingSparseGrad {
         rt::call_one(self, &mut [x.into(), indices.into(), like.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -1652,6 +1742,7 @@ impl EmbeddingSparseGrad {
         let [out] = rt::infer_array(rt::infer(self, &[x, indices, like], &[1, 1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1755,12 +1846,15 @@ impl rt::Op for EmbeddingSparseGrad {
     fn def(&self) -> &'static rt::OpDef {
         &EMBEDDING_SPARSE_GRAD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.padding_idx)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1784,6 +1878,7 @@ impl rt::Op for EmbeddingSparseGrad {
             });
         Ok(())
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         let indices = inputs.one::<Tensor>(1)?;
@@ -1823,6 +1918,7 @@ impl rt::Op for EmbeddingSparseGrad {
             ]),
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let indices = cx.one::<Tensor>(1)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1849,11 +1945,13 @@ impl AddScaled {
     pub fn new(alpha: f64) -> Self {
         Self { alpha }
     }
+
     /// Sets `alpha`.
     pub fn alpha(mut self, alpha: f64) -> Self {
         self.alpha = alpha;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1863,12 +1961,14 @@ impl AddScaled {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), y.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, y: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, y], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1945,12 +2045,15 @@ impl rt::Op for AddScaled {
     fn def(&self) -> &'static rt::OpDef {
         &ADD_SCALED_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.alpha)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1959,6 +2062,7 @@ impl rt::Op for AddScaled {
     ) -> rt::Result<()> {
         rt::infer_elementwise(self.output_dtype(dtype), inputs, outputs)
     }
+
     fn step(&self, cpu: &rt::Cpu, dtype: rt::DType) -> rt::Result<rt::program::Step> {
         use kernels::optim::AddScaled as AddScaledInOpsYaml;
         Ok(
@@ -1989,6 +2093,7 @@ impl rt::Op for AddScaled {
             },
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -2015,6 +2120,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::sgd(self, grad, learning_rate)
     }
+
     /// One step of gradient descent with momentum, where the new velocity is `mu * velocity + grad`.
     ///
     /// `momentum(Tensor param, Tensor grad, Tensor velocity, float learning_rate*, float mu = 0.9, bool use_nesterov = false) -> param_out, velocity_out`
@@ -2031,6 +2137,7 @@ impl Tensor {
     ) -> rt::Result<(Tensor, Tensor)> {
         ops::momentum(self, grad, velocity, learning_rate, mu, use_nesterov)
     }
+
     /// One step of Adam with decoupled weight decay. `step` starts at 1.
     ///
     /// `adamw(Tensor param, Tensor grad, Tensor moment1, Tensor moment2, float learning_rate*, int step*, float beta1 = 0.9, float beta2 = 0.999, float epsilon = 1e-8, float weight_decay = 0.01) -> param_out, moment1_out, moment2_out`
@@ -2062,6 +2169,7 @@ impl Tensor {
             weight_decay,
         )
     }
+
     /// Scales `x` down so that its L2 norm is at most `max_norm`. Duplicate rows of a SelectedRows are summed first.
     ///
     /// `clip_by_norm(Tensor x, float max_norm) -> out`
@@ -2071,6 +2179,7 @@ impl Tensor {
     pub fn clip_by_norm(&self, max_norm: f64) -> rt::Result<Tensor> {
         ops::clip_by_norm(self, max_norm)
     }
+
     /// Sums the rows that have the same index. The rows of the result ascend.
     ///
     /// `merge_selected_rows(SelectedRows x) -> out`
@@ -2080,6 +2189,7 @@ impl Tensor {
     pub fn merge_selected_rows(&self) -> rt::Result<Tensor> {
         ops::merge_selected_rows(self)
     }
+
     /// The stored rows, as they are.
     ///
     /// `get_tensor_from_selected_rows(SelectedRows x) -> out`
@@ -2089,6 +2199,7 @@ impl Tensor {
     pub fn get_tensor_from_selected_rows(&self) -> rt::Result<Tensor> {
         ops::get_tensor_from_selected_rows(self)
     }
+
     /// The tensor at its full height, with duplicate rows summed and zeros elsewhere.
     ///
     /// `to_dense(SelectedRows x) -> out`
@@ -2098,6 +2209,7 @@ impl Tensor {
     pub fn to_dense(&self) -> rt::Result<Tensor> {
         ops::to_dense(self)
     }
+
     /// The index of each stored row.
     ///
     /// `row_indices(SelectedRows x) -> out`

@@ -33,47 +33,56 @@ impl Uniform {
             seed: None,
         }
     }
+
     /// Sets `shape`.
     pub fn shape(mut self, shape: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.shape = shape.into();
         self
     }
+
     /// Sets `min`.
     pub fn min(mut self, min: impl Into<rt::Attr<f64>>) -> Self {
         self.min = min.into();
         self
     }
+
     /// Sets `max`.
     pub fn max(mut self, max: impl Into<rt::Attr<f64>>) -> Self {
         self.max = max.into();
         self
     }
+
     /// Sets `dtype`.
     pub fn dtype(mut self, dtype: rt::DType) -> Self {
         self.dtype = dtype;
         self
     }
+
     /// Sets `seed`.
     pub fn seed(mut self, seed: impl Into<Option<i64>>) -> Self {
         self.seed = seed.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call(&self) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [], &[]).map(Tensor::from)
     }
+
     /// Runs the op on `device`.
     pub fn call_on(&self, device: &rt::Device) -> rt::Result<Tensor> {
         let [out] = rt::call_array(rt::call_on(self, &mut [], &[], device)?)?;
         Ok(out)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[], &[])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -83,6 +92,7 @@ impl Uniform {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[], &[], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -181,9 +191,11 @@ impl rt::Op for Uniform {
     fn def(&self) -> &'static rt::OpDef {
         &UNIFORM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.shape),
@@ -193,12 +205,15 @@ impl rt::Op for Uniform {
             rt::AttrType::to_arg(&self.seed),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.shape.is_tensor() || self.min.is_tensor() || self.max.is_tensor()
     }
+
     fn dtype_attr(&self) -> Option<rt::DType> {
         Some(self.dtype)
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -216,6 +231,7 @@ impl rt::Op for Uniform {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::random::uniform as uniform_in_ops_yaml;
         match dtype {
@@ -258,47 +274,56 @@ impl Gaussian {
             seed: None,
         }
     }
+
     /// Sets `shape`.
     pub fn shape(mut self, shape: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.shape = shape.into();
         self
     }
+
     /// Sets `mean`.
     pub fn mean(mut self, mean: f64) -> Self {
         self.mean = mean;
         self
     }
+
     /// Sets `std`.
     pub fn std(mut self, std: f64) -> Self {
         self.std = std;
         self
     }
+
     /// Sets `dtype`.
     pub fn dtype(mut self, dtype: rt::DType) -> Self {
         self.dtype = dtype;
         self
     }
+
     /// Sets `seed`.
     pub fn seed(mut self, seed: impl Into<Option<i64>>) -> Self {
         self.seed = seed.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call(&self) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [], &[]).map(Tensor::from)
     }
+
     /// Runs the op on `device`.
     pub fn call_on(&self, device: &rt::Device) -> rt::Result<Tensor> {
         let [out] = rt::call_array(rt::call_on(self, &mut [], &[], device)?)?;
         Ok(out)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[], &[])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -308,6 +333,7 @@ impl Gaussian {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[], &[], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -405,9 +431,11 @@ impl rt::Op for Gaussian {
     fn def(&self) -> &'static rt::OpDef {
         &GAUSSIAN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.shape),
@@ -417,12 +445,15 @@ impl rt::Op for Gaussian {
             rt::AttrType::to_arg(&self.seed),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.shape.is_tensor()
     }
+
     fn dtype_attr(&self) -> Option<rt::DType> {
         Some(self.dtype)
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -440,6 +471,7 @@ impl rt::Op for Gaussian {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::random::gaussian as gaussian_in_ops_yaml;
         match dtype {
@@ -489,57 +521,68 @@ impl TruncatedGaussianRandom {
             seed: None,
         }
     }
+
     /// Sets `shape`.
     pub fn shape(mut self, shape: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.shape = shape.into();
         self
     }
+
     /// Sets `mean`.
     pub fn mean(mut self, mean: f64) -> Self {
         self.mean = mean;
         self
     }
+
     /// Sets `std`.
     pub fn std(mut self, std: f64) -> Self {
         self.std = std;
         self
     }
+
     /// Sets `a`.
     pub fn a(mut self, a: f64) -> Self {
         self.a = a;
         self
     }
+
     /// Sets `b`.
     pub fn b(mut self, b: f64) -> Self {
         self.b = b;
         self
     }
+
     /// Sets `dtype`.
     pub fn dtype(mut self, dtype: rt::DType) -> Self {
         self.dtype = dtype;
         self
     }
+
     /// Sets `seed`.
     pub fn seed(mut self, seed: impl Into<Option<i64>>) -> Self {
         self.seed = seed.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call(&self) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [], &[]).map(Tensor::from)
     }
+
     /// Runs the op on `device`.
     pub fn call_on(&self, device: &rt::Device) -> rt::Result<Tensor> {
         let [out] = rt::call_array(rt::call_on(self, &mut [], &[], device)?)?;
         Ok(out)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[], &[])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -549,6 +592,7 @@ impl TruncatedGaussianRandom {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[], &[], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -665,9 +709,11 @@ impl rt::Op for TruncatedGaussianRandom {
     fn def(&self) -> &'static rt::OpDef {
         &TRUNCATED_GAUSSIAN_RANDOM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.shape),
@@ -679,12 +725,15 @@ impl rt::Op for TruncatedGaussianRandom {
             rt::AttrType::to_arg(&self.seed),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.shape.is_tensor()
     }
+
     fn dtype_attr(&self) -> Option<rt::DType> {
         Some(self.dtype)
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -704,6 +753,7 @@ impl rt::Op for TruncatedGaussianRandom {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::random::truncated_gaussian_random as truncated_gaussian_random_in_ops_yaml;
         match dtype {
@@ -749,21 +799,25 @@ impl Dropout {
             seed: None,
         }
     }
+
     /// Sets `p`.
     pub fn p(mut self, p: impl Into<rt::Attr<f64>>) -> Self {
         self.p = p.into();
         self
     }
+
     /// Sets `training`.
     pub fn training(mut self, training: bool) -> Self {
         self.training = training;
         self
     }
+
     /// Sets `seed`.
     pub fn seed(mut self, seed: impl Into<Option<i64>>) -> Self {
         self.seed = seed.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -773,12 +827,14 @@ impl Dropout {
         let [out, mask] = rt::call_array(rt::call(self, &mut [x.into()], &[1])?)?;
         Ok((out, mask))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<(rt::Meta, rt::Meta)> {
         let [out, mask] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok((out, mask))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -796,6 +852,7 @@ impl Dropout {
             &mut [rt::Slot::Ready(out.into()), rt::Slot::Ready(mask.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -901,9 +958,11 @@ impl rt::Op for Dropout {
     fn def(&self) -> &'static rt::OpDef {
         &DROPOUT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.p),
@@ -911,9 +970,11 @@ impl rt::Op for Dropout {
             rt::AttrType::to_arg(&self.seed),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.p.is_tensor()
     }
+
     fn check(&self, _inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         rt::expr::check(|| rt::expr::require(
             *self.p.known()? >= 0.0 && *self.p.known()? <= 1.0,
@@ -922,6 +983,7 @@ impl rt::Op for Dropout {
         ))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -934,6 +996,7 @@ impl rt::Op for Dropout {
         outputs.push(rt::Meta::new(rt::DType::Bool, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::random::dropout as dropout_in_ops_yaml;
         match dtype {
@@ -944,6 +1007,7 @@ impl rt::Op for Dropout {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn inference(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
         Ok(
@@ -953,6 +1017,7 @@ impl rt::Op for Dropout {
             ]),
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let mask = cx.output::<Tensor>(1)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -984,16 +1049,19 @@ impl ApplyMask {
             training: true,
         }
     }
+
     /// Sets `p`.
     pub fn p(mut self, p: impl Into<rt::Attr<f64>>) -> Self {
         self.p = p.into();
         self
     }
+
     /// Sets `training`.
     pub fn training(mut self, training: bool) -> Self {
         self.training = training;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -1003,12 +1071,14 @@ impl ApplyMask {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), mask.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, mask: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, mask], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1026,6 +1096,7 @@ impl ApplyMask {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1125,15 +1196,19 @@ impl rt::Op for ApplyMask {
     fn def(&self) -> &'static rt::OpDef {
         &APPLY_MASK_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.p), rt::AttrType::to_arg(&self.training)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.p.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         let mask = inputs.one(1);
@@ -1145,9 +1220,11 @@ impl rt::Op for ApplyMask {
         ))?;
         Ok(())
     }
+
     fn is_identity(&self, _inputs: rt::Args<&rt::Meta>) -> rt::Result<bool> {
         rt::expr::decided_or(false, || Ok(!self.training))
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1159,6 +1236,7 @@ impl rt::Op for ApplyMask {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::random::apply_mask as apply_mask_in_ops_yaml;
         match dtype {
@@ -1169,6 +1247,7 @@ impl rt::Op for ApplyMask {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let mask = cx.one::<Tensor>(1)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1196,6 +1275,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::uniform(shape, min, max, dtype, seed)
     }
+
     /// Draws from a normal distribution. Without a `seed`, it takes the next one of the process's sequence.
     ///
     /// `gaussian(int[] shape*, float mean = 0.0, float std = 1.0, DType dtype, int? seed) -> out`
@@ -1211,6 +1291,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::gaussian(shape, mean, std, dtype, seed)
     }
+
     /// Draws from the part of a normal distribution that lies from `mean + a * std` to `mean + b * std`. `a` and `b`
     /// may be infinite. Without a `seed`, it takes the next one of the process's sequence.
     ///
@@ -1229,6 +1310,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::truncated_gaussian_random(shape, mean, std, a, b, dtype, seed)
     }
+
     /// Zeroes each element with probability `p` and scales the others by `1 / (1 - p)`. `mask` says which were kept.
     /// When not `training`, it keeps `x` as it is. Without a `seed`, it takes the next one of the process's sequence.
     ///

@@ -19,31 +19,36 @@ impl Sum {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -54,6 +59,7 @@ impl Sum {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -121,7 +127,7 @@ pub static SUM_DEF: rt::OpDef = rt::OpDef {
         "sum",
         |attrs| Ok(
             Box::new(Sum {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
                 keepdim: attrs.or(false)?,
             }),
         ),
@@ -133,18 +139,22 @@ impl rt::Op for Sum {
     fn def(&self) -> &'static rt::OpDef {
         &SUM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -161,6 +171,7 @@ impl rt::Op for Sum {
         outputs.push(rt::Meta::new(dtype.sum(), shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::sum as sum_in_ops_yaml;
         match dtype {
@@ -178,6 +189,7 @@ impl rt::Op for Sum {
             rt::DType::Complex128 => self.launch::<rt::C128>(call, sum_in_ops_yaml),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -205,31 +217,36 @@ impl Mean {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -240,6 +257,7 @@ impl Mean {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -301,7 +319,7 @@ pub static MEAN_DEF: rt::OpDef = rt::OpDef {
         "mean",
         |attrs| Ok(
             Box::new(Mean {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
                 keepdim: attrs.or(false)?,
             }),
         ),
@@ -313,18 +331,22 @@ impl rt::Op for Mean {
     fn def(&self) -> &'static rt::OpDef {
         &MEAN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -341,6 +363,7 @@ impl rt::Op for Mean {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::mean as mean_in_ops_yaml;
         match dtype {
@@ -353,6 +376,7 @@ impl rt::Op for Mean {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -388,31 +412,36 @@ impl Prod {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -423,6 +452,7 @@ impl Prod {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -484,7 +514,7 @@ pub static PROD_DEF: rt::OpDef = rt::OpDef {
         "prod",
         |attrs| Ok(
             Box::new(Prod {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
                 keepdim: attrs.or(false)?,
             }),
         ),
@@ -496,18 +526,22 @@ impl rt::Op for Prod {
     fn def(&self) -> &'static rt::OpDef {
         &PROD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -524,6 +558,7 @@ impl rt::Op for Prod {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::prod as prod_in_ops_yaml;
         match dtype {
@@ -534,6 +569,7 @@ impl rt::Op for Prod {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -576,31 +612,36 @@ impl Max {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -611,6 +652,7 @@ impl Max {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -673,7 +715,7 @@ pub static MAX_DEF: rt::OpDef = rt::OpDef {
         "max",
         |attrs| Ok(
             Box::new(Max {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
                 keepdim: attrs.or(false)?,
             }),
         ),
@@ -685,18 +727,22 @@ impl rt::Op for Max {
     fn def(&self) -> &'static rt::OpDef {
         &MAX_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -713,6 +759,7 @@ impl rt::Op for Max {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::max as max_in_ops_yaml;
         match dtype {
@@ -728,6 +775,7 @@ impl rt::Op for Max {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out = cx.output::<Tensor>(0)?;
@@ -780,31 +828,36 @@ impl Min {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -815,6 +868,7 @@ impl Min {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -877,7 +931,7 @@ pub static MIN_DEF: rt::OpDef = rt::OpDef {
         "min",
         |attrs| Ok(
             Box::new(Min {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
                 keepdim: attrs.or(false)?,
             }),
         ),
@@ -889,18 +943,22 @@ impl rt::Op for Min {
     fn def(&self) -> &'static rt::OpDef {
         &MIN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -917,6 +975,7 @@ impl rt::Op for Min {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::min as min_in_ops_yaml;
         match dtype {
@@ -932,6 +991,7 @@ impl rt::Op for Min {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out = cx.output::<Tensor>(0)?;
@@ -983,31 +1043,36 @@ impl All {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1018,6 +1083,7 @@ impl All {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1069,7 +1135,7 @@ pub static ALL_DEF: rt::OpDef = rt::OpDef {
         "all",
         |attrs| Ok(
             Box::new(All {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
                 keepdim: attrs.or(false)?,
             }),
         ),
@@ -1081,18 +1147,22 @@ impl rt::Op for All {
     fn def(&self) -> &'static rt::OpDef {
         &ALL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1109,6 +1179,7 @@ impl rt::Op for All {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::all as all_in_ops_yaml;
         match dtype {
@@ -1135,31 +1206,36 @@ impl Any {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1170,6 +1246,7 @@ impl Any {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1221,7 +1298,7 @@ pub static ANY_DEF: rt::OpDef = rt::OpDef {
         "any",
         |attrs| Ok(
             Box::new(Any {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
                 keepdim: attrs.or(false)?,
             }),
         ),
@@ -1233,18 +1310,22 @@ impl rt::Op for Any {
     fn def(&self) -> &'static rt::OpDef {
         &ANY_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1261,6 +1342,7 @@ impl rt::Op for Any {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::any as any_in_ops_yaml;
         match dtype {
@@ -1287,31 +1369,36 @@ impl Logsumexp {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1322,6 +1409,7 @@ impl Logsumexp {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1387,7 +1475,7 @@ pub static LOGSUMEXP_DEF: rt::OpDef = rt::OpDef {
         "logsumexp",
         |attrs| Ok(
             Box::new(Logsumexp {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
                 keepdim: attrs.or(false)?,
             }),
         ),
@@ -1399,18 +1487,22 @@ impl rt::Op for Logsumexp {
     fn def(&self) -> &'static rt::OpDef {
         &LOGSUMEXP_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1427,6 +1519,7 @@ impl rt::Op for Logsumexp {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::logsumexp as logsumexp_in_ops_yaml;
         match dtype {
@@ -1437,6 +1530,7 @@ impl rt::Op for Logsumexp {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out = cx.output::<Tensor>(0)?;
@@ -1481,27 +1575,32 @@ impl Argmax {
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<Option<i64>>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1512,6 +1611,7 @@ impl Argmax {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1586,18 +1686,22 @@ impl rt::Op for Argmax {
     fn def(&self) -> &'static rt::OpDef {
         &ARGMAX_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         _dtype: rt::DType,
@@ -1614,6 +1718,7 @@ impl rt::Op for Argmax {
         outputs.push(rt::Meta::new(rt::DType::Int64, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::argmax as argmax_in_ops_yaml;
         match dtype {
@@ -1653,27 +1758,32 @@ impl Argmin {
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<Option<i64>>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1684,6 +1794,7 @@ impl Argmin {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1758,18 +1869,22 @@ impl rt::Op for Argmin {
     fn def(&self) -> &'static rt::OpDef {
         &ARGMIN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         _dtype: rt::DType,
@@ -1786,6 +1901,7 @@ impl rt::Op for Argmin {
         outputs.push(rt::Meta::new(rt::DType::Int64, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::argmin as argmin_in_ops_yaml;
         match dtype {
@@ -1821,22 +1937,26 @@ impl Cumsum {
             axis: rt::Attr::<i64>::Known(-1),
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<i64>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1847,6 +1967,7 @@ impl Cumsum {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1915,20 +2036,25 @@ impl rt::Op for Cumsum {
     fn def(&self) -> &'static rt::OpDef {
         &CUMSUM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::is_axis("axis", *self.axis.known()?, x))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1940,6 +2066,7 @@ impl rt::Op for Cumsum {
         outputs.push(rt::Meta::new(dtype.sum(), shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::cumsum as cumsum_in_ops_yaml;
         match dtype {
@@ -1955,6 +2082,7 @@ impl rt::Op for Cumsum {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -1982,22 +2110,26 @@ impl ReverseCumsum {
             axis: rt::Attr::<i64>::Known(-1),
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<i64>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2008,6 +2140,7 @@ impl ReverseCumsum {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2076,20 +2209,25 @@ impl rt::Op for ReverseCumsum {
     fn def(&self) -> &'static rt::OpDef {
         &REVERSE_CUMSUM_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::is_axis("axis", *self.axis.known()?, x))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2101,6 +2239,7 @@ impl rt::Op for ReverseCumsum {
         outputs.push(rt::Meta::new(dtype.sum(), shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::reverse_cumsum as reverse_cumsum_in_ops_yaml;
         match dtype {
@@ -2120,6 +2259,7 @@ impl rt::Op for ReverseCumsum {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -2150,16 +2290,19 @@ impl Argsort {
             descending: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: i64) -> Self {
         self.axis = axis;
         self
     }
+
     /// Sets `descending`.
     pub fn descending(mut self, descending: bool) -> Self {
         self.descending = descending;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -2169,12 +2312,14 @@ impl Argsort {
         let [out, indices] = rt::call_array(rt::call(self, &mut [x.into()], &[1])?)?;
         Ok((out, indices))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<(rt::Meta, rt::Meta)> {
         let [out, indices] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok((out, indices))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2192,6 +2337,7 @@ impl Argsort {
             &mut [rt::Slot::Ready(out.into()), rt::Slot::Ready(indices.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2274,20 +2420,24 @@ impl rt::Op for Argsort {
     fn def(&self) -> &'static rt::OpDef {
         &ARGSORT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.descending),
         ])
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::is_axis("axis", self.axis, x))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2300,6 +2450,7 @@ impl rt::Op for Argsort {
         outputs.push(rt::Meta::new(rt::DType::Int64, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::sort::argsort as argsort_in_ops_yaml;
         match dtype {
@@ -2315,6 +2466,7 @@ impl rt::Op for Argsort {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let indices = cx.output::<Tensor>(1)?;
@@ -2359,21 +2511,25 @@ impl Topk {
             largest: true,
         }
     }
+
     /// Sets `k`.
     pub fn k(mut self, k: impl Into<rt::Attr<i64>>) -> Self {
         self.k = k.into();
         self
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: i64) -> Self {
         self.axis = axis;
         self
     }
+
     /// Sets `largest`.
     pub fn largest(mut self, largest: bool) -> Self {
         self.largest = largest;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -2383,12 +2539,14 @@ impl Topk {
         let [out, indices] = rt::call_array(rt::call(self, &mut [x.into()], &[1])?)?;
         Ok((out, indices))
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<(rt::Meta, rt::Meta)> {
         let [out, indices] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok((out, indices))
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2406,6 +2564,7 @@ impl Topk {
             &mut [rt::Slot::Ready(out.into()), rt::Slot::Ready(indices.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2496,9 +2655,11 @@ impl rt::Op for Topk {
     fn def(&self) -> &'static rt::OpDef {
         &TOPK_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.k),
@@ -2506,9 +2667,11 @@ impl rt::Op for Topk {
             rt::AttrType::to_arg(&self.largest),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.k.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2527,6 +2690,7 @@ impl rt::Op for Topk {
         outputs.push(rt::Meta::new(rt::DType::Int64, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::sort::topk as topk_in_ops_yaml;
         match dtype {
@@ -2542,6 +2706,7 @@ impl rt::Op for Topk {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let indices = cx.output::<Tensor>(1)?;
@@ -2575,6 +2740,7 @@ impl SumTo {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -2584,12 +2750,14 @@ impl SumTo {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), like.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, like], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2607,6 +2775,7 @@ impl SumTo {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2665,20 +2834,24 @@ impl rt::Op for SumTo {
     fn def(&self) -> &'static rt::OpDef {
         &SUM_TO_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         let like = inputs.one(1);
         rt::expr::check(|| rt::expr::broadcasts_to("like", like, rt::expr::shape(x)))?;
         Ok(())
     }
+
     fn is_identity(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<bool> {
         let x = inputs.one(0);
         let like = inputs.one(1);
         rt::expr::decided_or(false, || rt::expr::same_shape(x, like))
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2690,6 +2863,7 @@ impl rt::Op for SumTo {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::sum_to as sum_to_in_ops_yaml;
         match dtype {
@@ -2707,6 +2881,7 @@ impl rt::Op for SumTo {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -2732,14 +2907,16 @@ impl DivideByCount {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -2749,12 +2926,14 @@ impl DivideByCount {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), like.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, like], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2772,6 +2951,7 @@ impl DivideByCount {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2853,7 +3033,7 @@ pub static DIVIDE_BY_COUNT_DEF: rt::OpDef = rt::OpDef {
         "divide_by_count",
         |attrs| Ok(
             Box::new(DivideByCount {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
             }),
         ),
         &SUPPORT,
@@ -2864,15 +3044,19 @@ impl rt::Op for DivideByCount {
     fn def(&self) -> &'static rt::OpDef {
         &DIVIDE_BY_COUNT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2899,6 +3083,7 @@ impl rt::Op for DivideByCount {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::divide_by_count as divide_by_count_in_ops_yaml;
         match dtype {
@@ -2919,6 +3104,7 @@ impl rt::Op for DivideByCount {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let like = cx.one::<Tensor>(1)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -2950,25 +3136,29 @@ impl LinearRecurrence {
     pub fn new() -> Self {
         Self {
             first: 1.0,
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
             reverse: false,
         }
     }
+
     /// Sets `first`.
     pub fn first(mut self, first: f64) -> Self {
         self.first = first;
         self
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `reverse`.
     pub fn reverse(mut self, reverse: bool) -> Self {
         self.reverse = reverse;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -2981,6 +3171,7 @@ impl LinearRecurrence {
         flat.push(addend.map(rt::Operand::from));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -2994,6 +3185,7 @@ impl LinearRecurrence {
         let [out] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3014,6 +3206,7 @@ impl LinearRecurrence {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -3115,7 +3308,7 @@ pub static LINEAR_RECURRENCE_DEF: rt::OpDef = rt::OpDef {
         |attrs| Ok(
             Box::new(LinearRecurrence {
                 first: attrs.or(1.0)?,
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
                 reverse: attrs.or(false)?,
             }),
         ),
@@ -3127,9 +3320,11 @@ impl rt::Op for LinearRecurrence {
     fn def(&self) -> &'static rt::OpDef {
         &LINEAR_RECURRENCE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.first),
@@ -3137,9 +3332,11 @@ impl rt::Op for LinearRecurrence {
             rt::AttrType::to_arg(&self.reverse),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         let addend = inputs.optional(1);
@@ -3153,6 +3350,7 @@ impl rt::Op for LinearRecurrence {
         })?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3164,6 +3362,7 @@ impl rt::Op for LinearRecurrence {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::reduce::linear_recurrence as linear_recurrence_in_ops_yaml;
         match dtype {
@@ -3172,6 +3371,7 @@ impl rt::Op for LinearRecurrence {
             _ => Err(rt::expr::no_kernel(dtype)),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out = cx.output::<Tensor>(0)?;
@@ -3207,6 +3407,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::sum(self, axis, keepdim)
     }
+
     /// Averages over `axis`. An empty `axis` means all axes. The mean of no elements is NaN.
     ///
     /// `mean(Tensor x, int[] axis* = [], bool keepdim = false) -> out`
@@ -3220,6 +3421,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::mean(self, axis, keepdim)
     }
+
     /// Multiplies over `axis`. An empty `axis` means all axes. The gradient is exact where `x` has zeros.
     ///
     /// `prod(Tensor x, int[] axis* = [], bool keepdim = false) -> out`
@@ -3233,6 +3435,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::prod(self, axis, keepdim)
     }
+
     /// The greatest element over `axis`, or NaN if there is one. An empty `axis` means all axes. Ties share the
     /// gradient equally.
     ///
@@ -3247,6 +3450,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::max(self, axis, keepdim)
     }
+
     /// The least element over `axis`, or NaN if there is one. An empty `axis` means all axes. Ties share the gradient
     /// equally.
     ///
@@ -3261,6 +3465,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::min(self, axis, keepdim)
     }
+
     /// Whether every element over `axis` is true. An empty `axis` means all axes.
     ///
     /// `all(Tensor x, int[] axis* = [], bool keepdim = false) -> out`
@@ -3274,6 +3479,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::all(self, axis, keepdim)
     }
+
     /// Whether some element over `axis` is true. An empty `axis` means all axes.
     ///
     /// `any(Tensor x, int[] axis* = [], bool keepdim = false) -> out`
@@ -3287,6 +3493,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::any(self, axis, keepdim)
     }
+
     /// Computes `log(sum(exp(x)))` over `axis` without overflow. An empty `axis` means all axes.
     ///
     /// `logsumexp(Tensor x, int[] axis* = [], bool keepdim = false) -> out`
@@ -3300,6 +3507,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::logsumexp(self, axis, keepdim)
     }
+
     /// The position of the greatest element along `axis`, or in the flattened tensor. The first of equals wins, and
     /// the first NaN beats any number.
     ///
@@ -3314,6 +3522,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::argmax(self, axis, keepdim)
     }
+
     /// The position of the least element along `axis`, or in the flattened tensor. The first of equals wins, and the
     /// first NaN beats any number.
     ///
@@ -3328,6 +3537,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::argmin(self, axis, keepdim)
     }
+
     /// Sums each element with those before it along `axis`. Ints sum to int64.
     ///
     /// `cumsum(Tensor x, int axis* = -1) -> out`
@@ -3337,6 +3547,7 @@ impl Tensor {
     pub fn cumsum(&self, axis: impl Into<rt::Attr<i64>>) -> rt::Result<Tensor> {
         ops::cumsum(self, axis)
     }
+
     /// Sorts along `axis`. Equal elements keep their order in both directions, NaN is the largest, and -0 equals +0.
     ///
     /// `argsort(Tensor x, int axis = -1, bool descending = false) -> out, indices`
@@ -3346,6 +3557,7 @@ impl Tensor {
     pub fn argsort(&self, axis: i64, descending: bool) -> rt::Result<(Tensor, Tensor)> {
         ops::argsort(self, axis, descending)
     }
+
     /// The `k` largest or smallest elements along `axis`, in order. They are the first `k` results of `argsort`.
     ///
     /// `topk(Tensor x, int k*, int axis = -1, bool largest = true) -> out, indices`

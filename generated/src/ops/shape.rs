@@ -18,22 +18,26 @@ impl Reshape {
     pub fn new(shape: impl Into<rt::Attr<rt::Ints>>) -> Self {
         Self { shape: shape.into() }
     }
+
     /// Sets `shape`.
     pub fn shape(mut self, shape: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.shape = shape.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -97,15 +101,19 @@ impl rt::Op for Reshape {
     fn def(&self) -> &'static rt::OpDef {
         &RESHAPE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.shape)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.shape.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -121,6 +129,7 @@ impl rt::Op for Reshape {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -130,6 +139,7 @@ impl rt::Op for Reshape {
         use kernels::views::reshape as reshape_in_ops_yaml;
         reshape_in_ops_yaml(x, self.shape.known()?, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -156,22 +166,26 @@ impl Transpose {
     pub fn new(perm: impl Into<rt::Ints>) -> Self {
         Self { perm: perm.into() }
     }
+
     /// Sets `perm`.
     pub fn perm(mut self, perm: impl Into<rt::Ints>) -> Self {
         self.perm = perm.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -235,12 +249,15 @@ impl rt::Op for Transpose {
     fn def(&self) -> &'static rt::OpDef {
         &TRANSPOSE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.perm)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -253,6 +270,7 @@ impl rt::Op for Transpose {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -262,6 +280,7 @@ impl rt::Op for Transpose {
         use kernels::views::transpose as transpose_in_ops_yaml;
         transpose_in_ops_yaml(x, &self.perm, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -286,25 +305,29 @@ impl Squeeze {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -363,7 +386,7 @@ pub static SQUEEZE_DEF: rt::OpDef = rt::OpDef {
         "squeeze",
         |attrs| Ok(
             Box::new(Squeeze {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
             }),
         ),
         &SUPPORT,
@@ -374,15 +397,19 @@ impl rt::Op for Squeeze {
     fn def(&self) -> &'static rt::OpDef {
         &SQUEEZE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -398,6 +425,7 @@ impl rt::Op for Squeeze {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -407,6 +435,7 @@ impl rt::Op for Squeeze {
         use kernels::views::reshape as squeeze_in_ops_yaml;
         squeeze_in_ops_yaml(x, self.axis.known()?, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -433,22 +462,26 @@ impl Unsqueeze {
     pub fn new(axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         Self { axis: axis.into() }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -512,15 +545,19 @@ impl rt::Op for Unsqueeze {
     fn def(&self) -> &'static rt::OpDef {
         &UNSQUEEZE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -536,6 +573,7 @@ impl rt::Op for Unsqueeze {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -545,6 +583,7 @@ impl rt::Op for Unsqueeze {
         use kernels::views::reshape as unsqueeze_in_ops_yaml;
         unsqueeze_in_ops_yaml(x, self.axis.known()?, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -576,27 +615,32 @@ impl Flatten {
             stop_axis: -1,
         }
     }
+
     /// Sets `start_axis`.
     pub fn start_axis(mut self, start_axis: i64) -> Self {
         self.start_axis = start_axis;
         self
     }
+
     /// Sets `stop_axis`.
     pub fn stop_axis(mut self, stop_axis: i64) -> Self {
         self.stop_axis = stop_axis;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -672,15 +716,18 @@ impl rt::Op for Flatten {
     fn def(&self) -> &'static rt::OpDef {
         &FLATTEN_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.start_axis),
             rt::AttrType::to_arg(&self.stop_axis),
         ])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -697,6 +744,7 @@ impl rt::Op for Flatten {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -706,6 +754,7 @@ impl rt::Op for Flatten {
         use kernels::views::flatten as flatten_in_ops_yaml;
         flatten_in_ops_yaml(x, self.start_axis, self.stop_axis, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -732,22 +781,26 @@ impl Expand {
     pub fn new(shape: impl Into<rt::Attr<rt::Ints>>) -> Self {
         Self { shape: shape.into() }
     }
+
     /// Sets `shape`.
     pub fn shape(mut self, shape: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.shape = shape.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -807,15 +860,19 @@ impl rt::Op for Expand {
     fn def(&self) -> &'static rt::OpDef {
         &EXPAND_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.shape)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.shape.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -831,6 +888,7 @@ impl rt::Op for Expand {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -840,6 +898,7 @@ impl rt::Op for Expand {
         use kernels::views::expand as expand_in_ops_yaml;
         expand_in_ops_yaml(x, self.shape.known()?, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -878,40 +937,47 @@ impl Slice {
             axes: axes.into(),
             starts: starts.into(),
             ends: ends.into(),
-            steps: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            steps: rt::Attr::Known(rt::Ints::from([])),
         }
     }
+
     /// Sets `axes`.
     pub fn axes(mut self, axes: impl Into<rt::Ints>) -> Self {
         self.axes = axes.into();
         self
     }
+
     /// Sets `starts`.
     pub fn starts(mut self, starts: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.starts = starts.into();
         self
     }
+
     /// Sets `ends`.
     pub fn ends(mut self, ends: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.ends = ends.into();
         self
     }
+
     /// Sets `steps`.
     pub fn steps(mut self, steps: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.steps = steps.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -988,7 +1054,7 @@ pub static SLICE_DEF: rt::OpDef = rt::OpDef {
                 axes: attrs.required()?,
                 starts: attrs.required()?,
                 ends: attrs.required()?,
-                steps: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                steps: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
             }),
         ),
         &SUPPORT,
@@ -999,9 +1065,11 @@ impl rt::Op for Slice {
     fn def(&self) -> &'static rt::OpDef {
         &SLICE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axes),
@@ -1010,9 +1078,11 @@ impl rt::Op for Slice {
             rt::AttrType::to_arg(&self.steps),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.starts.is_tensor() || self.ends.is_tensor() || self.steps.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1031,6 +1101,7 @@ impl rt::Op for Slice {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -1047,6 +1118,7 @@ impl rt::Op for Slice {
             out,
         )
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1080,17 +1152,20 @@ impl Contiguous {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1136,9 +1211,11 @@ impl rt::Op for Contiguous {
     fn def(&self) -> &'static rt::OpDef {
         &CONTIGUOUS_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1150,6 +1227,7 @@ impl rt::Op for Contiguous {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -1159,6 +1237,7 @@ impl rt::Op for Contiguous {
         use kernels::views::contiguous as contiguous_in_ops_yaml;
         contiguous_in_ops_yaml(x, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -1186,11 +1265,13 @@ impl Concat {
             axis: rt::Attr::<i64>::Known(0),
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<i64>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call(&self, x: &[impl std::borrow::Borrow<Tensor>]) -> rt::Result<Tensor> {
@@ -1198,6 +1279,7 @@ impl Concat {
         flat.push(x.iter().map(|item| rt::Operand::from(item.borrow())));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &[&rt::Meta]) -> rt::Result<rt::Meta> {
@@ -1206,6 +1288,7 @@ impl Concat {
         let [out] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1224,6 +1307,7 @@ impl Concat {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1297,15 +1381,19 @@ impl rt::Op for Concat {
     fn def(&self) -> &'static rt::OpDef {
         &CONCAT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1321,6 +1409,7 @@ impl rt::Op for Concat {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::concat as concat_in_ops_yaml;
         match dtype {
@@ -1338,6 +1427,7 @@ impl rt::Op for Concat {
             rt::DType::Complex128 => self.launch::<rt::C128>(call, concat_in_ops_yaml),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.list::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1364,11 +1454,13 @@ impl Stack {
     pub fn new() -> Self {
         Self { axis: 0 }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: i64) -> Self {
         self.axis = axis;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call(&self, x: &[impl std::borrow::Borrow<Tensor>]) -> rt::Result<Tensor> {
@@ -1376,6 +1468,7 @@ impl Stack {
         flat.push(x.iter().map(|item| rt::Operand::from(item.borrow())));
         rt::call_one(self, &mut flat.items, &flat.counts).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &[&rt::Meta]) -> rt::Result<rt::Meta> {
@@ -1384,6 +1477,7 @@ impl Stack {
         let [out] = rt::infer_array(rt::infer(self, &flat.items, &flat.counts)?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1402,6 +1496,7 @@ impl Stack {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1468,12 +1563,15 @@ impl rt::Op for Stack {
     fn def(&self) -> &'static rt::OpDef {
         &STACK_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1486,6 +1584,7 @@ impl rt::Op for Stack {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::stack as stack_in_ops_yaml;
         match dtype {
@@ -1503,6 +1602,7 @@ impl rt::Op for Stack {
             rt::DType::Complex128 => self.launch::<rt::C128>(call, stack_in_ops_yaml),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.list::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1534,26 +1634,31 @@ impl Split {
             axis: rt::Attr::<i64>::Known(0),
         }
     }
+
     /// Sets `sections`.
     pub fn sections(mut self, sections: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.sections = sections.into();
         self
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<i64>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Vec<Tensor>> {
         rt::call(self, &mut [x.into()], &[1]).map(rt::call_list)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<Vec<rt::Meta>> {
         rt::infer(self, &[x], &[1]).map(rt::infer_list)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1632,18 +1737,22 @@ impl rt::Op for Split {
     fn def(&self) -> &'static rt::OpDef {
         &SPLIT_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.sections),
             rt::AttrType::to_arg(&self.axis),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.sections.is_tensor() || self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1667,6 +1776,7 @@ impl rt::Op for Split {
             );
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -1676,6 +1786,7 @@ impl rt::Op for Split {
         use kernels::views::split as split_in_ops_yaml;
         split_in_ops_yaml(x, self.sections.known()?, *self.axis.known()?, piece, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grads::<Tensor>()?;
         if cx.wants(0) {
@@ -1704,22 +1815,26 @@ impl Tile {
             repeat_times: repeat_times.into(),
         }
     }
+
     /// Sets `repeat_times`.
     pub fn repeat_times(mut self, repeat_times: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.repeat_times = repeat_times.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1730,6 +1845,7 @@ impl Tile {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -1795,15 +1911,19 @@ impl rt::Op for Tile {
     fn def(&self) -> &'static rt::OpDef {
         &TILE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.repeat_times)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.repeat_times.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1819,6 +1939,7 @@ impl rt::Op for Tile {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::tile as tile_in_ops_yaml;
         match dtype {
@@ -1836,6 +1957,7 @@ impl rt::Op for Tile {
             rt::DType::Complex128 => self.launch::<rt::C128>(call, tile_in_ops_yaml),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -1862,22 +1984,26 @@ impl Flip {
     pub fn new(axis: impl Into<rt::Ints>) -> Self {
         Self { axis: axis.into() }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Ints>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -1938,17 +2064,21 @@ impl rt::Op for Flip {
     fn def(&self) -> &'static rt::OpDef {
         &FLIP_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::are_axes("axis", &self.axis, x))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -1960,6 +2090,7 @@ impl rt::Op for Flip {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -1969,6 +2100,7 @@ impl rt::Op for Flip {
         use kernels::views::flip as flip_in_ops_yaml;
         flip_in_ops_yaml(x, &self.axis, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -2000,27 +2132,32 @@ impl Pad {
             value: rt::Scalar::from(0),
         }
     }
+
     /// Sets `paddings`.
     pub fn paddings(mut self, paddings: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.paddings = paddings.into();
         self
     }
+
     /// Sets `value`.
     pub fn value(mut self, value: impl Into<rt::Scalar>) -> Self {
         self.value = value.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2031,6 +2168,7 @@ impl Pad {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2109,18 +2247,22 @@ impl rt::Op for Pad {
     fn def(&self) -> &'static rt::OpDef {
         &PAD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.paddings),
             rt::AttrType::to_arg(&self.value),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.paddings.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2137,6 +2279,7 @@ impl rt::Op for Pad {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::pad as pad_in_ops_yaml;
         match dtype {
@@ -2154,6 +2297,7 @@ impl rt::Op for Pad {
             rt::DType::Complex128 => self.launch::<rt::C128>(call, pad_in_ops_yaml),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -2179,22 +2323,26 @@ impl Tril {
     pub fn new() -> Self {
         Self { diagonal: 0 }
     }
+
     /// Sets `diagonal`.
     pub fn diagonal(mut self, diagonal: i64) -> Self {
         self.diagonal = diagonal;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2205,6 +2353,7 @@ impl Tril {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2266,12 +2415,15 @@ impl rt::Op for Tril {
     fn def(&self) -> &'static rt::OpDef {
         &TRIL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.diagonal)])
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::require(
@@ -2281,6 +2433,7 @@ impl rt::Op for Tril {
         ))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2292,6 +2445,7 @@ impl rt::Op for Tril {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::tril as tril_in_ops_yaml;
         match dtype {
@@ -2309,6 +2463,7 @@ impl rt::Op for Tril {
             rt::DType::Complex128 => self.launch::<rt::C128>(call, tril_in_ops_yaml),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -2334,22 +2489,26 @@ impl Triu {
     pub fn new() -> Self {
         Self { diagonal: 0 }
     }
+
     /// Sets `diagonal`.
     pub fn diagonal(mut self, diagonal: i64) -> Self {
         self.diagonal = diagonal;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2360,6 +2519,7 @@ impl Triu {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2421,12 +2581,15 @@ impl rt::Op for Triu {
     fn def(&self) -> &'static rt::OpDef {
         &TRIU_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.diagonal)])
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         rt::expr::check(|| rt::expr::require(
@@ -2436,6 +2599,7 @@ impl rt::Op for Triu {
         ))?;
         Ok(())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2447,6 +2611,7 @@ impl rt::Op for Triu {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::triu as triu_in_ops_yaml;
         match dtype {
@@ -2464,6 +2629,7 @@ impl rt::Op for Triu {
             rt::DType::Complex128 => self.launch::<rt::C128>(call, triu_in_ops_yaml),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -2486,17 +2652,20 @@ impl Shape {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2507,6 +2676,7 @@ impl Shape {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2540,9 +2710,11 @@ impl rt::Op for Shape {
     fn def(&self) -> &'static rt::OpDef {
         &SHAPE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         _dtype: rt::DType,
@@ -2556,6 +2728,7 @@ impl rt::Op for Shape {
         outputs.push(rt::Meta::new(rt::DType::Int64, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::shape as shape_in_ops_yaml;
         match dtype {
@@ -2603,37 +2776,44 @@ impl Full {
             dtype,
         }
     }
+
     /// Sets `shape`.
     pub fn shape(mut self, shape: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.shape = shape.into();
         self
     }
+
     /// Sets `value`.
     pub fn value(mut self, value: impl Into<rt::Attr<rt::Scalar>>) -> Self {
         self.value = value.into();
         self
     }
+
     /// Sets `dtype`.
     pub fn dtype(mut self, dtype: rt::DType) -> Self {
         self.dtype = dtype;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call(&self) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [], &[]).map(Tensor::from)
     }
+
     /// Runs the op on `device`.
     pub fn call_on(&self, device: &rt::Device) -> rt::Result<Tensor> {
         let [out] = rt::call_array(rt::call_on(self, &mut [], &[], device)?)?;
         Ok(out)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[], &[])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2643,6 +2823,7 @@ impl Full {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[], &[], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2709,9 +2890,11 @@ impl rt::Op for Full {
     fn def(&self) -> &'static rt::OpDef {
         &FULL_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.shape),
@@ -2719,12 +2902,15 @@ impl rt::Op for Full {
             rt::AttrType::to_arg(&self.dtype),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.shape.is_tensor() || self.value.is_tensor()
     }
+
     fn dtype_attr(&self) -> Option<rt::DType> {
         Some(self.dtype)
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2740,6 +2926,7 @@ impl rt::Op for Full {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::full as full_in_ops_yaml;
         match dtype {
@@ -2791,42 +2978,50 @@ impl Arange {
             dtype,
         }
     }
+
     /// Sets `start`.
     pub fn start(mut self, start: impl Into<rt::Attr<rt::Scalar>>) -> Self {
         self.start = start.into();
         self
     }
+
     /// Sets `end`.
     pub fn end(mut self, end: impl Into<rt::Attr<rt::Scalar>>) -> Self {
         self.end = end.into();
         self
     }
+
     /// Sets `step`.
     pub fn step(mut self, step: impl Into<rt::Attr<rt::Scalar>>) -> Self {
         self.step = step.into();
         self
     }
+
     /// Sets `dtype`.
     pub fn dtype(mut self, dtype: rt::DType) -> Self {
         self.dtype = dtype;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call(&self) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [], &[]).map(Tensor::from)
     }
+
     /// Runs the op on `device`.
     pub fn call_on(&self, device: &rt::Device) -> rt::Result<Tensor> {
         let [out] = rt::call_array(rt::call_on(self, &mut [], &[], device)?)?;
         Ok(out)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[], &[])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -2836,6 +3031,7 @@ impl Arange {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[], &[], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -2923,9 +3119,11 @@ impl rt::Op for Arange {
     fn def(&self) -> &'static rt::OpDef {
         &ARANGE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.start),
@@ -2934,12 +3132,15 @@ impl rt::Op for Arange {
             rt::AttrType::to_arg(&self.dtype),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.start.is_tensor() || self.end.is_tensor() || self.step.is_tensor()
     }
+
     fn dtype_attr(&self) -> Option<rt::DType> {
         Some(self.dtype)
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -2956,6 +3157,7 @@ impl rt::Op for Arange {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::arange as arange_in_ops_yaml;
         match dtype {
@@ -2986,17 +3188,20 @@ impl ZerosLike {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, like: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [like.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[like], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3038,9 +3243,11 @@ impl rt::Op for ZerosLike {
     fn def(&self) -> &'static rt::OpDef {
         &ZEROS_LIKE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3049,6 +3256,7 @@ impl rt::Op for ZerosLike {
     ) -> rt::Result<()> {
         rt::infer_composite(self, &[dtype], inputs, outputs)
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let like = inputs.one::<Tensor>(0)?;
         Ok(
@@ -3072,17 +3280,20 @@ impl OnesLike {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, like: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [like.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[like], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3124,9 +3335,11 @@ impl rt::Op for OnesLike {
     fn def(&self) -> &'static rt::OpDef {
         &ONES_LIKE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3135,6 +3348,7 @@ impl rt::Op for OnesLike {
     ) -> rt::Result<()> {
         rt::infer_composite(self, &[dtype], inputs, outputs)
     }
+
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let like = inputs.one::<Tensor>(0)?;
         Ok(
@@ -3158,6 +3372,7 @@ impl ExpandLike {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -3167,12 +3382,14 @@ impl ExpandLike {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), like.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, like], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3240,20 +3457,24 @@ impl rt::Op for ExpandLike {
     fn def(&self) -> &'static rt::OpDef {
         &EXPAND_LIKE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn check(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<()> {
         let x = inputs.one(0);
         let like = inputs.one(1);
         rt::expr::check(|| rt::expr::broadcasts_to("x", x, rt::expr::shape(like)))?;
         Ok(())
     }
+
     fn is_identity(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<bool> {
         let x = inputs.one(0);
         let like = inputs.one(1);
         rt::expr::decided_or(false, || rt::expr::same_shape(x, like))
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3265,6 +3486,7 @@ impl rt::Op for ExpandLike {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -3274,6 +3496,7 @@ impl rt::Op for ExpandLike {
         use kernels::views::expand_like as expand_like_in_ops_yaml;
         expand_like_in_ops_yaml(x, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -3297,6 +3520,7 @@ impl ReshapeLike {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -3306,12 +3530,14 @@ impl ReshapeLike {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), like.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, like], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3379,14 +3605,17 @@ impl rt::Op for ReshapeLike {
     fn def(&self) -> &'static rt::OpDef {
         &RESHAPE_LIKE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn is_identity(&self, inputs: rt::Args<&rt::Meta>) -> rt::Result<bool> {
         let x = inputs.one(0);
         let like = inputs.one(1);
         rt::expr::decided_or(false, || rt::expr::same_shape(x, like))
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3400,6 +3629,7 @@ impl rt::Op for ReshapeLike {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -3409,6 +3639,7 @@ impl rt::Op for ReshapeLike {
         use kernels::views::reshape_like as reshape_like_in_ops_yaml;
         reshape_like_in_ops_yaml(x, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -3437,27 +3668,32 @@ impl SwapAxes {
     pub fn new(axis1: i64, axis2: i64) -> Self {
         Self { axis1, axis2 }
     }
+
     /// Sets `axis1`.
     pub fn axis1(mut self, axis1: i64) -> Self {
         self.axis1 = axis1;
         self
     }
+
     /// Sets `axis2`.
     pub fn axis2(mut self, axis2: i64) -> Self {
         self.axis2 = axis2;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3527,12 +3763,15 @@ impl rt::Op for SwapAxes {
     fn def(&self) -> &'static rt::OpDef {
         &SWAP_AXES_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis1), rt::AttrType::to_arg(&self.axis2)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3549,6 +3788,7 @@ impl rt::Op for SwapAxes {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -3558,6 +3798,7 @@ impl rt::Op for SwapAxes {
         use kernels::views::swap_axes as swap_axes_in_ops_yaml;
         swap_axes_in_ops_yaml(x, self.axis1, self.axis2, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -3585,20 +3826,23 @@ impl Unreduce {
     /// The op with the spec's defaults.
     pub fn new() -> Self {
         Self {
-            axis: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            axis: rt::Attr::Known(rt::Ints::from([])),
             keepdim: false,
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Sets `keepdim`.
     pub fn keepdim(mut self, keepdim: bool) -> Self {
         self.keepdim = keepdim;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -3608,12 +3852,14 @@ impl Unreduce {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), like.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, like], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3701,7 +3947,7 @@ pub static UNREDUCE_DEF: rt::OpDef = rt::OpDef {
         "unreduce",
         |attrs| Ok(
             Box::new(Unreduce {
-                axis: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                axis: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
                 keepdim: attrs.or(false)?,
             }),
         ),
@@ -3713,18 +3959,22 @@ impl rt::Op for Unreduce {
     fn def(&self) -> &'static rt::OpDef {
         &UNREDUCE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axis),
             rt::AttrType::to_arg(&self.keepdim),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3743,6 +3993,7 @@ impl rt::Op for Unreduce {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -3752,6 +4003,7 @@ impl rt::Op for Unreduce {
         use kernels::views::unreduce as unreduce_in_ops_yaml;
         unreduce_in_ops_yaml(x, self.axis.known()?, self.keepdim, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -3777,22 +4029,26 @@ impl Untranspose {
     pub fn new(perm: impl Into<rt::Ints>) -> Self {
         Self { perm: perm.into() }
     }
+
     /// Sets `perm`.
     pub fn perm(mut self, perm: impl Into<rt::Ints>) -> Self {
         self.perm = perm.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3856,12 +4112,15 @@ impl rt::Op for Untranspose {
     fn def(&self) -> &'static rt::OpDef {
         &UNTRANSPOSE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.perm)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -3877,6 +4136,7 @@ impl rt::Op for Untranspose {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -3886,6 +4146,7 @@ impl rt::Op for Untranspose {
         use kernels::views::untranspose as untranspose_in_ops_yaml;
         untranspose_in_ops_yaml(x, &self.perm, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -3923,29 +4184,34 @@ impl Unslice {
             axes: axes.into(),
             starts: starts.into(),
             ends: ends.into(),
-            steps: rt::Attr::<rt::Ints>::Known(rt::Ints::from([])),
+            steps: rt::Attr::Known(rt::Ints::from([])),
         }
     }
+
     /// Sets `axes`.
     pub fn axes(mut self, axes: impl Into<rt::Ints>) -> Self {
         self.axes = axes.into();
         self
     }
+
     /// Sets `starts`.
     pub fn starts(mut self, starts: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.starts = starts.into();
         self
     }
+
     /// Sets `ends`.
     pub fn ends(mut self, ends: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.ends = ends.into();
         self
     }
+
     /// Sets `steps`.
     pub fn steps(mut self, steps: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.steps = steps.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -3955,12 +4221,14 @@ impl Unslice {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), like.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, like], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -3978,6 +4246,7 @@ impl Unslice {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -4080,7 +4349,7 @@ pub static UNSLICE_DEF: rt::OpDef = rt::OpDef {
                 axes: attrs.required()?,
                 starts: attrs.required()?,
                 ends: attrs.required()?,
-                steps: attrs.or(rt::Attr::<rt::Ints>::Known(rt::Ints::from([])))?,
+                steps: attrs.or(rt::Attr::Known(rt::Ints::from([])))?,
             }),
         ),
         &SUPPORT,
@@ -4091,9 +4360,11 @@ impl rt::Op for Unslice {
     fn def(&self) -> &'static rt::OpDef {
         &UNSLICE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([
             rt::AttrType::to_arg(&self.axes),
@@ -4102,9 +4373,11 @@ impl rt::Op for Unslice {
             rt::AttrType::to_arg(&self.steps),
         ])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.starts.is_tensor() || self.ends.is_tensor() || self.steps.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4125,6 +4398,7 @@ impl rt::Op for Unslice {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::unslice as unslice_in_ops_yaml;
         match dtype {
@@ -4142,6 +4416,7 @@ impl rt::Op for Unslice {
             rt::DType::Complex128 => self.launch::<rt::C128>(call, unslice_in_ops_yaml),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -4178,11 +4453,13 @@ impl SplitLike {
             axis: rt::Attr::<i64>::Known(0),
         }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: impl Into<rt::Attr<i64>>) -> Self {
         self.axis = axis.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -4195,6 +4472,7 @@ impl SplitLike {
         flat.push(like.iter().map(|item| rt::Operand::from(item.borrow())));
         rt::call(self, &mut flat.items, &flat.counts).map(rt::call_list)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &[&rt::Meta]) -> rt::Result<Vec<rt::Meta>> {
@@ -4203,6 +4481,7 @@ impl SplitLike {
         flat.push(like.iter().copied());
         rt::infer(self, &flat.items, &flat.counts).map(rt::infer_list)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4217,6 +4496,7 @@ impl SplitLike {
         flat.push(like.iter().copied());
         rt::run_into(self, cpu, &flat.items, &flat.counts, &mut rt::Slot::list(out))
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -4302,15 +4582,19 @@ impl rt::Op for SplitLike {
     fn def(&self) -> &'static rt::OpDef {
         &SPLIT_LIKE_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.axis.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4331,6 +4615,7 @@ impl rt::Op for SplitLike {
             );
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::split_like as split_like_in_ops_yaml;
         match dtype {
@@ -4350,6 +4635,7 @@ impl rt::Op for SplitLike {
             }
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grads::<Tensor>()?;
         if cx.wants(0) {
@@ -4375,11 +4661,13 @@ impl Unstack {
     pub fn new() -> Self {
         Self { axis: 0 }
     }
+
     /// Sets `axis`.
     pub fn axis(mut self, axis: i64) -> Self {
         self.axis = axis;
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -4392,6 +4680,7 @@ impl Unstack {
         flat.push(like.iter().map(|item| rt::Operand::from(item.borrow())));
         rt::call(self, &mut flat.items, &flat.counts).map(rt::call_list)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &[&rt::Meta]) -> rt::Result<Vec<rt::Meta>> {
@@ -4400,6 +4689,7 @@ impl Unstack {
         flat.push(like.iter().copied());
         rt::infer(self, &flat.items, &flat.counts).map(rt::infer_list)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4487,12 +4777,15 @@ impl rt::Op for Unstack {
     fn def(&self) -> &'static rt::OpDef {
         &UNSTACK_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.axis)])
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4513,6 +4806,7 @@ impl rt::Op for Unstack {
             );
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -4522,6 +4816,7 @@ impl rt::Op for Unstack {
         use kernels::views::unstack as unstack_in_ops_yaml;
         unstack_in_ops_yaml(x, self.axis, piece, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grads::<Tensor>()?;
         if cx.wants(0) {
@@ -4544,6 +4839,7 @@ impl SplitTiles {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -4553,12 +4849,14 @@ impl SplitTiles {
     ) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into(), like.into()], &[1, 1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta, like: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x, like], &[1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4625,9 +4923,11 @@ impl rt::Op for SplitTiles {
     fn def(&self) -> &'static rt::OpDef {
         &SPLIT_TILES_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4641,6 +4941,7 @@ impl rt::Op for SplitTiles {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn place(
         &self,
         x: rt::layout::Geometry,
@@ -4650,6 +4951,7 @@ impl rt::Op for SplitTiles {
         use kernels::views::split_tiles as split_tiles_in_ops_yaml;
         split_tiles_in_ops_yaml(x, out)
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let like = cx.one::<Tensor>(1)?;
@@ -4674,6 +4976,7 @@ impl JoinTiles {
     pub fn new() -> Self {
         Self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(
@@ -4685,6 +4988,7 @@ impl JoinTiles {
         rt::call_one(self, &mut [x.into(), like.into(), tile.into()], &[1, 1, 1])
             .map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(
@@ -4696,6 +5000,7 @@ impl JoinTiles {
         let [out] = rt::infer_array(rt::infer(self, &[x, like, tile], &[1, 1, 1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4714,6 +5019,7 @@ impl JoinTiles {
             &mut [rt::Slot::Ready(out.into())],
         )
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -4781,9 +5087,11 @@ impl rt::Op for JoinTiles {
     fn def(&self) -> &'static rt::OpDef {
         &JOIN_TILES_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4802,6 +5110,7 @@ impl rt::Op for JoinTiles {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::join_tiles as join_tiles_in_ops_yaml;
         match dtype {
@@ -4821,6 +5130,7 @@ impl rt::Op for JoinTiles {
             }
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let tile = cx.one::<Tensor>(2)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
@@ -4847,22 +5157,26 @@ impl Unpad {
     pub fn new(paddings: impl Into<rt::Attr<rt::Ints>>) -> Self {
         Self { paddings: paddings.into() }
     }
+
     /// Sets `paddings`.
     pub fn paddings(mut self, paddings: impl Into<rt::Attr<rt::Ints>>) -> Self {
         self.paddings = paddings.into();
         self
     }
+
     /// Runs the op.
     #[inline]
     pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
         rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
     }
+
     /// Checks a call without data, and gives each output's dtype and shape.
     #[inline]
     pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
         let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
         Ok(out)
     }
+
     /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
     #[inline]
     pub fn run_into<'a>(
@@ -4873,6 +5187,7 @@ impl Unpad {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
     fn launch<T: rt::Element>(
         &self,
         mut call: rt::KernelCall,
@@ -4934,15 +5249,19 @@ impl rt::Op for Unpad {
     fn def(&self) -> &'static rt::OpDef {
         &UNPAD_DEF
     }
+
     fn boxed(&self) -> Box<dyn rt::Op> {
         Box::new(self.clone())
     }
+
     fn attrs(&self) -> Vec<rt::Arg> {
         Vec::from([rt::AttrType::to_arg(&self.paddings)])
     }
+
     fn has_tensor_attrs(&self) -> bool {
         self.paddings.is_tensor()
     }
+
     fn infer_meta(
         &self,
         dtype: rt::DType,
@@ -4958,6 +5277,7 @@ impl rt::Op for Unpad {
         outputs.push(rt::Meta::new(dtype, shape));
         Ok(())
     }
+
     fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
         use kernels::layout::unpad as unpad_in_ops_yaml;
         match dtype {
@@ -4975,6 +5295,7 @@ impl rt::Op for Unpad {
             rt::DType::Complex128 => self.launch::<rt::C128>(call, unpad_in_ops_yaml),
         }
     }
+
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
@@ -4994,6 +5315,7 @@ impl Tensor {
     pub fn reshape(&self, shape: impl Into<rt::Attr<rt::Ints>>) -> rt::Result<Tensor> {
         ops::reshape(self, shape)
     }
+
     /// Reorders the axes, so that axis `i` of the result is axis `perm[i]` of `x`. A view.
     ///
     /// `transpose(Tensor x, int[] perm) -> out`
@@ -5003,6 +5325,7 @@ impl Tensor {
     pub fn transpose(&self, perm: impl Into<rt::Ints>) -> rt::Result<Tensor> {
         ops::transpose(self, perm)
     }
+
     /// Removes the listed axes whose extent is 1, or every such axis if `axis` is empty. A view.
     ///
     /// `squeeze(Tensor x, int[] axis* = []) -> out`
@@ -5012,6 +5335,7 @@ impl Tensor {
     pub fn squeeze(&self, axis: impl Into<rt::Attr<rt::Ints>>) -> rt::Result<Tensor> {
         ops::squeeze(self, axis)
     }
+
     /// Inserts axes of extent 1 at the listed positions of the result. A view.
     ///
     /// `unsqueeze(Tensor x, int[] axis*) -> out`
@@ -5021,6 +5345,7 @@ impl Tensor {
     pub fn unsqueeze(&self, axis: impl Into<rt::Attr<rt::Ints>>) -> rt::Result<Tensor> {
         ops::unsqueeze(self, axis)
     }
+
     /// Merges the axes from `start_axis` through `stop_axis` into one. A view where the strides allow.
     ///
     /// `flatten(Tensor x, int start_axis = 0, int stop_axis = -1) -> out`
@@ -5030,6 +5355,7 @@ impl Tensor {
     pub fn flatten(&self, start_axis: i64, stop_axis: i64) -> rt::Result<Tensor> {
         ops::flatten(self, start_axis, stop_axis)
     }
+
     /// Broadcasts `x` to `shape`, in which -1 keeps an extent. A view.
     ///
     /// `expand(Tensor x, int[] shape*) -> out`
@@ -5039,6 +5365,7 @@ impl Tensor {
     pub fn expand(&self, shape: impl Into<rt::Attr<rt::Ints>>) -> rt::Result<Tensor> {
         ops::expand(self, shape)
     }
+
     /// Takes `starts[i]:ends[i]:steps[i]` along each of `axes` by Python's rules. Empty `steps` are all 1. A view.
     ///
     /// `slice(Tensor x, int[] axes, int[] starts*, int[] ends*, int[] steps* = []) -> out`
@@ -5054,6 +5381,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::slice(self, axes, starts, ends, steps)
     }
+
     /// A row-major copy of `x`, or `x` itself if it is row-major.
     ///
     /// `contiguous(Tensor x) -> out`
@@ -5063,6 +5391,7 @@ impl Tensor {
     pub fn contiguous(&self) -> rt::Result<Tensor> {
         ops::contiguous(self)
     }
+
     /// Joins tensors along `axis`. Their other extents must be equal, and their dtypes are promoted.
     ///
     /// `concat(Tensor[] x, int axis* = 0) -> out`
@@ -5075,6 +5404,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::concat(x, axis)
     }
+
     /// Joins tensors of one shape along a new `axis`. Their dtypes are promoted.
     ///
     /// `stack(Tensor[] x, int axis = 0) -> out`
@@ -5087,6 +5417,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::stack(x, axis)
     }
+
     /// Cuts `x` along `axis` into pieces whose sizes are `sections`. The pieces are views.
     ///
     /// `split(Tensor x, int[] sections*, int axis* = 0) -> out[]`
@@ -5100,6 +5431,7 @@ impl Tensor {
     ) -> rt::Result<Vec<Tensor>> {
         ops::split(self, sections, axis)
     }
+
     /// Repeats `x` along each axis. The shape and `repeat_times` line up at their ends, and the shorter starts with
     /// ones.
     ///
@@ -5113,6 +5445,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::tile(self, repeat_times)
     }
+
     /// Reverses `x` along the listed axes. A view.
     ///
     /// `flip(Tensor x, int[] axis) -> out`
@@ -5122,6 +5455,7 @@ impl Tensor {
     pub fn flip(&self, axis: impl Into<rt::Ints>) -> rt::Result<Tensor> {
         ops::flip(self, axis)
     }
+
     /// Surrounds `x` with `value`. `paddings` has the widths before and after each axis, first axis first; a negative
     /// width crops.
     ///
@@ -5136,6 +5470,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::pad(self, paddings, value)
     }
+
     /// Zeroes the elements above `diagonal` in each matrix of the last two axes. The main diagonal is 0.
     ///
     /// `tril(Tensor x, int diagonal = 0) -> out`
@@ -5145,6 +5480,7 @@ impl Tensor {
     pub fn tril(&self, diagonal: i64) -> rt::Result<Tensor> {
         ops::tril(self, diagonal)
     }
+
     /// Zeroes the elements below `diagonal` in each matrix of the last two axes. The main diagonal is 0.
     ///
     /// `triu(Tensor x, int diagonal = 0) -> out`
@@ -5154,6 +5490,7 @@ impl Tensor {
     pub fn triu(&self, diagonal: i64) -> rt::Result<Tensor> {
         ops::triu(self, diagonal)
     }
+
     /// A tensor that holds `value` everywhere.
     ///
     /// `full(int[] shape*, Scalar value*, DType dtype) -> out`
@@ -5167,6 +5504,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::full(shape, value, dtype)
     }
+
     /// The values from `start` up to `end`, which is left out, `step` apart. Ints are exact.
     ///
     /// `arange(Scalar start*, Scalar end*, Scalar step*, DType dtype) -> out`
@@ -5181,6 +5519,7 @@ impl Tensor {
     ) -> rt::Result<Tensor> {
         ops::arange(start, end, step, dtype)
     }
+
     /// Zeros of the shape and dtype of `like`. They are one element, broadcast.
     ///
     /// `zeros_like(Tensor like) -> out`
@@ -5190,6 +5529,7 @@ impl Tensor {
     pub fn zeros_like(&self) -> rt::Result<Tensor> {
         ops::zeros_like(self)
     }
+
     /// Ones of the shape and dtype of `like`. They are one element, broadcast.
     ///
     /// `ones_like(Tensor like) -> out`
@@ -5199,6 +5539,7 @@ impl Tensor {
     pub fn ones_like(&self) -> rt::Result<Tensor> {
         ops::ones_like(self)
     }
+
     /// Exchanges two axes. A view.
     ///
     /// `swap_axes(Tensor x, int axis1, int axis2) -> out`

@@ -1,0 +1,2 @@
+- op: squash
+  args: (Tensor x)

@@ -1,0 +1,3 @@
+- op: squash
+  args: (Tensor x)
+	dtypes: [float]
