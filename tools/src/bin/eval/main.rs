@@ -1,13 +1,14 @@
 //! Runs ops by name: a case on each line of standard input, and a reply on each line of standard output.
 
 mod case;
+mod graph;
 mod program;
 
 use std::io::{self, BufRead, Write};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use opsmith::Registry;
+use opsmith::{Registry, Tensor};
 use opsmith_tools::{CpuOptions, median_ns};
 use serde_json::{Value, json};
 
@@ -29,9 +30,14 @@ struct Options {
     cpu: CpuOptions,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Mode {
+    /// Call by call
     Eager,
+    /// Traced, optimised, saved, loaded and run
+    Graph,
+    /// As `graph`, with the extents of the data unknown while tracing
+    GraphDynamic,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -60,15 +66,21 @@ fn main() -> Result<()> {
 
 fn answer(options: &Options, registry: &Registry, case: Case) -> Result<Value> {
     let (program, inputs) = (Program::new(registry, &case)?, case.tensors()?);
-    let (Mode::Eager, DeviceName::Cpu) = (options.mode, options.device);
-    let inputs = program.tracked(inputs);
-    if options.time {
-        return Ok(json!({"ns": median_ns(|| program.run(&inputs))?}));
+    let DeviceName::Cpu = options.device;
+    if options.mode == Mode::Eager {
+        let inputs = program.tracked(inputs);
+        return reply(options, &case, || program.run(&inputs));
     }
-    let outputs = case
-        .outputs
-        .iter()
-        .zip(program.run(&inputs)?)
-        .map(|(name, tensor)| Ok((name.clone(), case::to_json(&tensor)?)));
+    let executor = graph::compile(registry, &case, &program, &inputs, options.mode == Mode::GraphDynamic)?;
+    reply(options, &case, || executor.run(&inputs))
+}
+
+fn reply<T: AsRef<[Tensor]>>(options: &Options, case: &Case, run: impl Fn() -> opsmith::Result<T>) -> Result<Value> {
+    if options.time {
+        return Ok(json!({"ns": median_ns(run)?}));
+    }
+    let tensors = run()?;
+    let outputs =
+        case.outputs.iter().zip(tensors.as_ref()).map(|(name, tensor)| Ok((name.clone(), case::to_json(tensor)?)));
     Ok(json!({"outputs": outputs.collect::<Result<serde_json::Map<_, _>>>()?}))
 }

@@ -124,6 +124,12 @@ impl Program {
         Ok(Self { inputs, steps, outputs, watched })
     }
 
+    /// Whether a step takes the tensor in `slot` as an attribute.
+    pub fn is_attribute(&self, slot: Slot) -> bool {
+        let holds = |attr: &Arg<Slot>| attr.tensors().any(|&held| held == slot);
+        self.steps.iter().any(|step| matches!(&step.call, Call::Op { named, .. } if named.attrs.iter().any(holds)))
+    }
+
     /// `inputs`, with those that a gradient is taken in tracked.
     pub fn tracked(&self, inputs: Vec<Tensor>) -> Vec<Tensor> {
         inputs
