@@ -1,10 +1,9 @@
 //! Checks calls of ops and built-ins.
 
-use syn::ext::IdentExt;
-
 use super::{
     Checker, Expr, Kind, Place,
     builtins::{self, BUILTINS, Builtin, Param},
+    parse,
     typing::Want,
 };
 use crate::{
@@ -22,9 +21,7 @@ impl Checker<'_> {
     pub(super) fn call(&mut self, syntax: &syn::ExprCall, hint: Option<&Ty>, span: Span) -> Checked<Expr> {
         let (args, at): (Vec<_>, _) = (syntax.args.iter().collect(), self.span(&syntax.func));
         let path: Vec<_> = match &*syntax.func {
-            syn::Expr::Path(path) => {
-                path.path.segments.iter().map(|segment| segment.ident.unraw().to_string()).collect()
-            }
+            syn::Expr::Path(path) => path.path.segments.iter().map(|segment| parse::name(&segment.ident)).collect(),
             _ => Vec::new(),
         };
         let (namespace, name) = match path.as_slice() {

@@ -1,7 +1,7 @@
 //! From an expression's text to Rust syntax, within limits that keep the parser's recursion shallow.
 
 use proc_macro2::{Group, Ident, TokenStream, TokenTree};
-use syn::{Block, Stmt, parse::Parser};
+use syn::{Block, Stmt, ext::IdentExt, parse::Parser};
 
 use crate::{
     diagnostic::{Checked, Diagnostic, mistake},
@@ -20,11 +20,18 @@ pub(super) fn too_deep(span: Span) -> Box<Diagnostic> {
     )
 }
 
+/// Goes before a keyword. A raw identifier would not do for `self`, `super` or `crate`.
+const FREED: &str = "Keyword_";
+
+/// The name as the spec wrote it.
+pub(super) fn name(ident: &Ident) -> String {
+    let name = ident.unraw().to_string();
+    name.strip_prefix(FREED).unwrap_or(&name).to_owned()
+}
+
 /// Makes plain names of the keywords that a spec has no use for, so that `where(..)` is a call and `type` a value.
 fn free_keywords(tokens: TokenStream) -> TokenStream {
-    let is_syntax = |word: &str| {
-        matches!(word, "if" | "else" | "let" | "true" | "false" | "_" | "self" | "Self" | "super" | "crate")
-    };
+    let is_syntax = |word: &str| matches!(word, "if" | "else" | "let" | "true" | "false" | "_");
     let free = |token| match token {
         TokenTree::Ident(ident)
             if let word = ident.to_string()
@@ -32,7 +39,7 @@ fn free_keywords(tokens: TokenStream) -> TokenStream {
                 && !is_syntax(&word)
                 && names::is_keyword(&word) =>
         {
-            Ident::new_raw(&word, ident.span()).into()
+            Ident::new(&format!("{FREED}{word}"), ident.span()).into()
         }
         TokenTree::Group(group) => {
             let mut freed = Group::new(group.delimiter(), free_keywords(group.stream()));

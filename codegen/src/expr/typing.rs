@@ -1,7 +1,7 @@
 //! Resolves the names in an expression and checks its types.
 
 use opsmith_core::DType;
-use syn::{Pat, Stmt, ext::IdentExt, spanned::Spanned};
+use syn::{Pat, Stmt, spanned::Spanned};
 
 use super::{Expr, Kind, Origin, Variable, builtins, parse};
 use crate::{
@@ -192,7 +192,7 @@ impl<'a> Checker<'a> {
     /// Brings a new name into scope.
     pub(super) fn bind(&mut self, pattern: &Pat, ty: Ty) -> Checked<Variable> {
         let name = match pattern {
-            Pat::Ident(name) if name.by_ref.is_none() && name.subpat.is_none() => name.ident.unraw().to_string(),
+            Pat::Ident(name) if name.by_ref.is_none() && name.subpat.is_none() => parse::name(&name.ident),
             Pat::Wild(_) => "_".to_owned(),
             _ => String::new(),
         };
@@ -424,7 +424,7 @@ impl<'a> Checker<'a> {
         match syntax {
             syn::Expr::Lit(literal) => self.literal(&literal.lit, span),
             syn::Expr::Path(path) if let Some(name) = path.path.get_ident() => {
-                self.name(&name.unraw().to_string(), hint, span)
+                self.name(&parse::name(name), hint, span)
             }
             syn::Expr::Array(array) => self.list(array.elems.iter().collect(), hint, span),
             syn::Expr::Tuple(tuple) if tuple.elems.len() > 1 => {
@@ -472,7 +472,7 @@ impl<'a> Checker<'a> {
             syn::Expr::MethodCall(call) => Err(mistake(
                 self.span(&call.method),
                 "a spec has no method calls",
-                format!("write `{}({}, ..)`", call.method, self.source_of(&call.receiver)),
+                format!("write `{}({}, ..)`", parse::name(&call.method), self.source_of(&call.receiver)),
             )),
             _ => Err(mistake(
                 span,
