@@ -162,7 +162,7 @@ impl Cpu {
         }
         let shared = slices.share(count)?;
         // SAFETY: `for_each` hands out each row below `count` once.
-        self.for_each(count, cost, |rows| task(rows.clone(), unsafe { S::rows(&shared, rows) }))
+        self.for_each(count, cost, move |rows| task(rows.clone(), unsafe { S::rows(&shared, rows) }))
     }
 
     fn share(&self, count: usize, work: usize, task: &(dyn Fn(Range<usize>) -> Result<()> + Sync)) -> Result<()> {
@@ -170,28 +170,44 @@ impl Cpu {
         if threads <= 1 {
             return if count == 0 { Ok(()) } else { task(0..count) };
         }
+        // Each thread starts on the same share in every call, so that it finds that data in its own cache.
+        let per_thread = (work / threads / WORK_PER_PART).clamp(1, MAX_PARTS_PER_THREAD).min(count / threads);
+        let (parts, failure) = (threads * per_thread, &Mutex::<Option<(usize, Error)>>::new(None));
+        let (size, longer) = (count / parts, count % parts);
+        let run = move |part: usize| {
+            let start = |part: usize| part * size + part.min(longer);
+            if let Err(error) = task(start(part)..start(part + 1)) {
+                let mut failure = failure.lock().unwrap_or_else(PoisonError::into_inner);
+                if failure.as_ref().is_none_or(|(earliest, _)| part < *earliest) {
+                    *failure = Some((part, error));
+                }
+            }
+        };
+        if per_thread == 1 && self.host.is_none() {
+            pool::broadcast(threads, &run)
+        } else {
+            self.share_parts(threads, per_thread, &run)
+        }
+        failure.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Runs each part once. A thread that has finished its own share takes parts of the others'.
+    #[inline(never)]
+    fn share_parts(&self, threads: usize, per_thread: usize, run: &(dyn Fn(usize) + Sync)) {
         #[repr(align(128))]
         struct Cursor(AtomicUsize);
 
-        // Each thread starts on the same share in every call, so that it finds that data in its own cache.
-        let per_thread = (work / threads / WORK_PER_PART).clamp(1, MAX_PARTS_PER_THREAD).min(count / threads);
-        let boundary = |part: usize| (count as u128 * part as u128 / (threads * per_thread) as u128) as usize;
-        let cursors: SmallVec<[Cursor; 16]> = (0..threads).map(|_| Cursor(AtomicUsize::new(0))).collect();
-        let failure: Mutex<Option<(usize, Error)>> = Mutex::new(None);
-        let work = |thread: usize| {
+        let mut cursors: SmallVec<[Cursor; 16]> = SmallVec::new();
+        (0..threads).for_each(|_| cursors.push(Cursor(AtomicUsize::new(0))));
+        let cursors = cursors.as_slice();
+        let work = move |thread: usize| {
             for share in (0..threads).map(|step| (thread % threads + step) % threads) {
                 let cursor = &cursors[share].0;
                 while cursor.load(Relaxed) < per_thread
                     && let taken = cursor.fetch_add(1, Relaxed)
                     && taken < per_thread
                 {
-                    let part = share * per_thread + taken;
-                    if let Err(error) = task(boundary(part)..boundary(part + 1)) {
-                        let mut failure = failure.lock().unwrap_or_else(PoisonError::into_inner);
-                        if failure.as_ref().is_none_or(|(earliest, _)| part < *earliest) {
-                            *failure = Some((part, error));
-                        }
-                    }
+                    run(share * per_thread + taken);
                 }
             }
         };
@@ -202,7 +218,6 @@ impl Cpu {
             }
             None => pool::broadcast(threads, &work),
         }
-        failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
     }
 }
 
@@ -343,6 +358,17 @@ mod tests {
             _ => bail!(Index, "{}", items.start.max(40)),
         });
         assert_eq!(failed.unwrap_err().to_string(), "40");
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_leaves_the_pool_working() {
+        let cpu = Cpu::current().with_threads(3);
+        for failing in [0, 29] {
+            let run =
+                || cpu.for_each(30, 1 << 12, |items| if items.contains(&failing) { panic!("planted") } else { Ok(()) });
+            assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).is_err());
+        }
+        assert_eq!(cpu.for_each(30, 1 << 12, |_| Ok(())), Ok(()));
     }
 
     #[test]

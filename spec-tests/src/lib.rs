@@ -16,5 +16,14 @@ mod manual {
 
     pages! {
         readme: "README.md",
+        adding_an_op: "docs/adding-an-op.md",
+        architecture: "docs/architecture.md",
+        gradients: "docs/gradients.md",
+        interop: "docs/interop.md",
+        layers: "docs/layers.md",
+        models: "docs/models.md",
+        paddle: "docs/paddle.md",
+        spec: "docs/spec.md",
+        tensors: "docs/tensors.md",
     }
 }
