@@ -141,7 +141,7 @@ pub trait Module {
 
     /// Moves every member to `device`.
     fn to(&self, device: &Device) -> Result<()> {
-        self.members().iter().try_for_each(|(name, param)| param.to(device).map_err(about(name)))
+        self.members().iter().try_for_each(|(name, param)| param.move_to(device).map_err(about(name)))
     }
 
     /// Makes the value of every lazy member now.

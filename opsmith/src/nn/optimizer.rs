@@ -2,7 +2,7 @@
 
 use opsmith_runtime::ensure;
 
-use super::{Fill, Init, Module, Param, Progress, Rule, Visitor, param::Content};
+use super::{Fill, Init, Module, Param, Progress, Rule, Visitor};
 use crate::{
     Result, Tensor,
     autograd::{backward, no_grad},
@@ -48,17 +48,22 @@ impl Entry {
         ensure!(here == there, Device, "it is on {here}, but its gradient is on {there}");
         self.slots.iter().try_for_each(|slot| {
             slot.check_writable_from(&param)?;
-            slot.to(here)?;
+            slot.move_to(here)?;
             slot.get().map(drop)
         })
     }
 
     fn update(&self, rule: &dyn Rule, gradient: Tensor, at: &Progress) -> Result<()> {
         self.param.update(|param| {
-            let slots = self.slots.iter().map(Param::get).collect::<Result<_>>()?;
-            self.slots.iter().for_each(|slot| drop(slot.swap(Content::Taken)));
+            let slots = self.slots.iter().map(Param::take).collect::<Result<_>>()?;
             let (param, slots) = rule.update(param, gradient, slots, at)?;
-            self.slots.iter().zip(slots).for_each(|(slot, value)| slot.store(value));
+            let (given, expected) = (slots.len(), self.slots.len());
+            ensure!(given == expected, Argument, "the rule gave {given} slots; expected {expected}");
+            self.param.check_fit(&param)?;
+            self.slots
+                .iter()
+                .zip(slots)
+                .try_for_each(|(slot, value)| slot.check_fit(&value).map(|()| slot.store(value)))?;
             Ok(param)
         })
     }

@@ -48,6 +48,15 @@ impl Slot {
             _ => bail!(Memory, "the value was lost when an update in place failed; load a checkpoint"),
         }
     }
+
+    /// The value, for an op to overwrite. One on a device stays too, since a backend may refuse the op.
+    fn take(&mut self) -> Result<Tensor> {
+        let tensor = self.get()?.detach();
+        if tensor.device().is_cpu() {
+            self.content = Content::Taken;
+        }
+        Ok(tensor)
+    }
 }
 
 /// A parameter or a buffer of a model. [`Init`](super::Init) makes one.
@@ -188,10 +197,14 @@ impl Param {
     pub(super) fn update(&self, f: impl FnOnce(Tensor) -> Result<Tensor>) -> Result<()> {
         // Locked throughout, so that no other thread sees the gap.
         let mut slot = self.slot();
-        let tensor = slot.get()?.detach();
-        slot.content = Content::Taken;
-        slot.store(f(tensor)?);
+        let updated = f(slot.take()?)?;
+        slot.store(updated);
         Ok(())
+    }
+
+    /// Gives up the value until the next [`store`](Self::store).
+    pub(super) fn take(&self) -> Result<Tensor> {
+        self.slot().take()
     }
 
     /// Replaces the value with `f` of it: now, or when a lazy one is made.
@@ -207,7 +220,7 @@ impl Param {
     }
 
     /// Moves the value to `device`. A lazy one goes there when it is made.
-    pub fn to(&self, device: &Device) -> Result<()> {
+    pub(super) fn move_to(&self, device: &Device) -> Result<()> {
         let mut slot = self.slot();
         if let Content::Ready(tensor) = &slot.content
             && tensor.device() != device

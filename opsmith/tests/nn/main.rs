@@ -1,6 +1,7 @@
 //! Checkpoints, layers, optimizers and sparse gradients.
 
 mod checkpoint;
+mod devices;
 mod layers;
 mod lazy;
 mod loading;
@@ -8,6 +9,7 @@ mod optimizers;
 #[path = "../../examples/train_cnn/shapes.rs"]
 mod shapes;
 mod sparse;
+mod tracing;
 
 use opsmith::{
     nn::{self, BatchNorm, Embedding, Init, Linear, Module},
