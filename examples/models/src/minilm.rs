@@ -168,22 +168,42 @@ pub fn tokenize(tokenizer: &Path, texts: &[String]) -> anyhow::Result<[Tensor; 2
 
 #[cfg(test)]
 mod tests {
+    use opsmith::{
+        graph::{Executor, Graph, Port},
+        testing::allclose,
+    };
+
     use super::*;
 
-    #[test]
-    fn padding_does_not_change_an_embedding() -> anyhow::Result<()> {
+    fn small() -> anyhow::Result<MiniLm> {
         let config = serde_json::from_str(
             r#"{"vocab_size": 9, "type_vocab_size": 2, "max_position_embeddings": 8, "hidden_size": 12,
                 "intermediate_size": 20, "num_hidden_layers": 2, "num_attention_heads": 3, "layer_norm_eps": 1e-12,
                 "hidden_act": "gelu"}"#,
         )?;
-        let model = MiniLm::new(&mut Init::new(0), &config)?;
-        let embed = |tokens: &[i64]| {
-            let tokens = Tensor::from_slice(tokens, [1, tokens.len()])?;
-            model.forward(&tokens, &tokens.not_equal(0)?)
-        };
-        let plain = embed(&[3, 1, 4])?;
+        MiniLm::new(&mut Init::lazy(0), &config)
+    }
+
+    fn embed(model: &MiniLm, tokens: &Tensor) -> Result<Tensor> {
+        model.forward(tokens, &tokens.not_equal(0)?)
+    }
+
+    #[test]
+    fn padding_does_not_change_an_embedding() -> anyhow::Result<()> {
+        let (model, padded) = (small()?, Tensor::from_vec(vec![3i64, 1, 4, 0, 0], [1, 5])?);
+        let plain = embed(&model, &padded.slice([1], [0], [3], [1])?)?;
         assert!((plain.square()?.sum([], false)?.item::<f32>()? - 1.0).abs() < 1e-5);
-        Ok(opsmith::testing::allclose(&embed(&[3, 1, 4, 0, 0])?, &plain, 1e-5, 1e-6)?)
+        Ok(allclose(&embed(&model, &padded)?, &plain, 1e-5, 1e-6)?)
+    }
+
+    #[test]
+    fn one_graph_serves_every_shape() -> anyhow::Result<()> {
+        let (model, port) = (small()?, Port::new("tokens", DType::Int64, [-1, -1]));
+        let executor = Executor::new(&Graph::trace([port], |inputs| Ok([("out", embed(&model, &inputs[0])?)]))?)?;
+        for shape in [[1, 6], [2, 3], [3, 2]] {
+            let tokens = Tensor::from_vec(vec![3i64, 1, 4, 1, 5, 0], shape)?;
+            allclose(&executor.run(&[&tokens])?[0], &embed(&model, &tokens)?, 1e-5, 1e-6)?;
+        }
+        Ok(())
     }
 }

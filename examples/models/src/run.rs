@@ -5,7 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use opsmith::{checkpoint, prelude::*, profile::Profiler};
+use anyhow::ensure;
+use opsmith::{
+    checkpoint,
+    graph::{Graph, Port, Predictor},
+    prelude::*,
+    profile::Profiler,
+};
 
 const BATCHES: [i64; 2] = [1, 16];
 const BENCH_TIME: Duration = Duration::from_secs(1);
@@ -17,6 +23,12 @@ pub type Forward = Box<dyn Fn(&[Tensor]) -> Result<Tensor>>;
 /// How to run a model.
 #[derive(clap::Args)]
 pub struct Options {
+    /// Trace the model, save it with its weights as a graph, and run that file
+    #[arg(long, value_name = "FILE", conflicts_with = "graph")]
+    save_graph: Option<PathBuf>,
+    /// Run a saved graph in the place of the model
+    #[arg(long, value_name = "FILE")]
+    graph: Option<PathBuf>,
     /// Write the input tensors and the output to a safetensors file
     #[arg(long, value_name = "FILE")]
     dump: Option<PathBuf>,
@@ -29,6 +41,23 @@ pub struct Options {
 }
 
 impl Options {
+    /// The model that `load` gives, or a saved graph of it, which takes `inputs`.
+    pub fn prepare(&self, inputs: &[Port], load: impl FnOnce() -> anyhow::Result<Forward>) -> anyhow::Result<Forward> {
+        let path = match (&self.graph, &self.save_graph) {
+            (None, None) => return load(),
+            (Some(path), _) => path,
+            (None, Some(path)) => {
+                let forward = load()?;
+                Graph::trace(inputs.to_vec(), |inputs| Ok([("output", forward(inputs)?)]))?.save(path)?;
+                path
+            }
+        };
+        let predictor = Predictor::load(path, &opsmith::registry())?;
+        let fits = predictor.inputs() == inputs && predictor.outputs().len() == 1;
+        ensure!(fits, "{} is the graph of another model", path.display());
+        Ok(Box::new(move |inputs| Ok(predictor.executor().run(inputs)?.remove(0))))
+    }
+
     /// Runs the model on the user's inputs.
     pub fn run(&self, forward: &Forward, inputs: &[Tensor]) -> Result<Tensor> {
         let output = forward(inputs)?;

@@ -1,11 +1,11 @@
 //! Compares texts by their sentence embeddings.
 
 use clap::Parser;
-use opsmith::prelude::*;
+use opsmith::{graph::Port, prelude::*};
 use opsmith_models::{
     hub,
     minilm::{MAX_TOKENS, MiniLm, tokenize},
-    run::{Forward, Options},
+    run::Options,
 };
 
 /// Prints the cosine similarity of each text with the first.
@@ -26,9 +26,12 @@ struct Command {
 
 fn main() -> anyhow::Result<()> {
     let Command { texts, model, tokens, options } = Command::parse();
-    let config = hub::json(&model, "config.json")?;
-    let encoder = MiniLm::pretrained(&hub::file(&model, "model.safetensors")?, &config)?;
-    let forward: Forward = Box::new(move |inputs| encoder.forward(&inputs[0], &inputs[1]));
+    let inputs = [Port::new("tokens", DType::Int64, [-1, -1]), Port::new("present", DType::Bool, [-1, -1])];
+    let forward = options.prepare(&inputs, || {
+        let config = hub::json(&model, "config.json")?;
+        let encoder = MiniLm::pretrained(&hub::file(&model, "model.safetensors")?, &config)?;
+        Ok(Box::new(move |inputs| encoder.forward(&inputs[0], &inputs[1])))
+    })?;
     if options.bench {
         let noise = |batch| ops::uniform([batch, tokens], 1000.0, 20_000.0, DType::Float32, 0)?.cast(DType::Int64);
         return Ok(

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use opsmith::prelude::*;
+use opsmith::{graph::Port, prelude::*};
 use opsmith_models::{
     hub,
     resnet::{ResNet18, SIDE, read_picture},
-    run::{Forward, Options},
+    run::Options,
 };
 
 const SHOWN: usize = 5;
@@ -28,8 +28,11 @@ struct Command {
 fn main() -> anyhow::Result<()> {
     let Command { pictures: paths, model, options } = Command::parse();
     let pictures = paths.iter().map(|path| read_picture(path)).collect::<anyhow::Result<Vec<_>>>()?;
-    let net = ResNet18::pretrained(&hub::file(&model, "model.safetensors")?)?;
-    let forward: Forward = Box::new(move |inputs| net.forward(&inputs[0]));
+    let forward =
+        options.prepare(&[Port::new("pictures", DType::Float32, [-1, 3, SIDE.into(), SIDE.into()])], || {
+            let net = ResNet18::pretrained(&hub::file(&model, "model.safetensors")?)?;
+            Ok(Box::new(move |inputs| net.forward(&inputs[0])))
+        })?;
     if options.bench {
         let noise = |batch| ops::gaussian([batch, 3, SIDE.into(), SIDE.into()], 0.0, 1.0, DType::Float32, 0);
         return Ok(options.bench(&forward, |batch| Ok(vec![noise(batch)?]))?);
