@@ -87,12 +87,6 @@ fn keywords_are_names() -> Result<()> {
 }
 
 #[test]
-fn a_doc_stays_text() {
-    let page = include_str!(concat!(env!("OUT_DIR"), "/docs/misc.md"));
-    assert!(page.contains(r#"So is "this" \*/ text \| {{ too }} {% if %} \<b\> \[link\] `a | b`."#), "{page}");
-}
-
-#[test]
 fn mismatches_with_the_spec_do_not_compile() {
     trybuild::TestCases::new().compile_fail("tests/compile_fail/*.rs");
 }

@@ -30,8 +30,8 @@ fn a_number_takes_the_tensors_dtype() -> Result<()> {
 #[test]
 fn attributes_accept_tensors_where_the_spec_says() -> Result<()> {
     let x = Tensor::arange(0, 6, 1, DType::Int32)?;
-    assert_eq!(Tensor::concat(&[&x, &x], &Tensor::scalar(0i64))?.shape(), [12]);
-    assert_eq!(x.reshape(&vector(&[3i32, 2]))?.shape(), [3, 2]);
+    assert_eq!(Tensor::concat(&[&x, &x], Tensor::scalar(0i64))?.shape(), [12]);
+    assert_eq!(x.reshape(vector(&[3i32, 2]))?.shape(), [3, 2]);
     assert_eq!(x.reshape(vec![Attr::from(-1), Tensor::scalar(3i64).into()])?.shape(), [2, 3]);
     assert_fails(x.cumsum(Tensor::scalar(5i64)), &["cumsum", "axis", "5"]);
     assert_fails(x.cumsum(vector(&[0i64, 0])), &["axis", "one element"]);

@@ -1,8 +1,11 @@
 //! Times ops through each interface, on small and large inputs.
 
+mod load;
+
 use clap::Parser;
 use opsmith::{
     Arg,
+    graph::{Executor, Graph, Port},
     prelude::*,
     runtime::{self, Named, Operand},
 };
@@ -20,6 +23,9 @@ struct Options {
     /// The extents of the square inputs
     #[arg(long, value_delimiter = ',', default_value = "2,200,1500")]
     sizes: Vec<usize>,
+    /// Instead, measure many callers at once, idle threads and resident memory (Linux only)
+    #[arg(long)]
+    load: bool,
     #[command(flatten)]
     cpu: CpuOptions,
 }
@@ -63,7 +69,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "matmul", typed: |x, y| x.matmul(y), args: binary },
 ];
 
-const INTERFACES: [&str; 4] = ["typed", "by name", "recorded", "backward"];
+const INTERFACES: [&str; 5] = ["typed", "by name", "graph", "recorded", "backward"];
 
 impl Benchmark {
     /// Nanoseconds through each of the `INTERFACES`. `backward` includes the forward call.
@@ -75,16 +81,21 @@ impl Benchmark {
                 named.inputs.iter().flat_map(Arg::tensors).map(Operand::from).collect();
             runtime::call(&*op, &mut operands, &named.counts)
         };
+        let graph = Graph::trace([Port::like("x", x), Port::like("y", y)], |inputs| Ok([("out", (self.typed)(&inputs[0], &inputs[1])?)]))?;
+        let (executor, inputs) = (Executor::new(&graph)?, [x.clone(), y.clone()]);
         let (tracked, seed) = ([x, y].map(|input| input.clone().requires_grad()), (self.typed)(x, y)?);
         let recorded = || (self.typed)(&tracked[0], &tracked[1]);
         let gradient = || backward_seeded(recorded()?, &seed, tracked.each_ref());
         let gradient = if x.dtype().is_differentiable() { median_ns(gradient)? } else { f64::NAN };
-        Ok([median_ns(|| (self.typed)(x, y))?, median_ns(by_name)?, median_ns(recorded)?, gradient])
+        Ok([median_ns(|| (self.typed)(x, y))?, median_ns(by_name)?, median_ns(|| executor.run(&inputs))?, median_ns(recorded)?, gradient])
     }
 }
 
-fn main() -> Result<()> {
+fn main() -> anyhow::Result<()> {
     let options = Options::parse();
+    if options.load {
+        return load::report();
+    }
     println!("{:28}{}", "microseconds", INTERFACES.map(|name| format!("{name:>12}")).concat());
     for benchmark in BENCHMARKS.iter().filter(|benchmark| benchmark.name.contains(&options.filter)) {
         for &size in &options.sizes {
