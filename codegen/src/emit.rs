@@ -61,7 +61,7 @@ fn allowances() -> TokenStream {
     quote! {
         #[allow(clippy::too_many_arguments, clippy::type_complexity, reason = "signatures are the spec's")]
         #[allow(clippy::should_implement_trait, clippy::wrong_self_convention, clippy::upper_case_acronyms, clippy::enum_variant_names, reason = "names are the spec's")]
-        #[allow(clippy::approx_constant, clippy::excessive_precision, clippy::manual_range_contains, clippy::neg_cmp_op_on_partial_ord, clippy::nonminimal_bool, clippy::collapsible_if, clippy::eq_op, clippy::needless_bool, clippy::if_same_then_else, reason = "expressions are the spec's")]
+        #[allow(clippy::approx_constant, clippy::excessive_precision, clippy::manual_range_contains, clippy::neg_cmp_op_on_partial_ord, clippy::nonminimal_bool, clippy::collapsible_if, clippy::eq_op, clippy::needless_bool, clippy::if_same_then_else, clippy::bool_comparison, clippy::double_comparisons, clippy::let_and_return, clippy::neg_multiply, reason = "expressions are the spec's")]
     }
 }
 

@@ -27,6 +27,10 @@ pub use tensor::{SUPPORT, Tensor};
     clippy::eq_op,
     clippy::needless_bool,
     clippy::if_same_then_else,
+    clippy::bool_comparison,
+    clippy::double_comparisons,
+    clippy::let_and_return,
+    clippy::neg_multiply,
     reason = "expressions are the spec's"
 )]
 pub mod ops;

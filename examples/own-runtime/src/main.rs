@@ -54,8 +54,8 @@ fn allocations(network: &mut Network, cpu: &Cpu, images: View<f32>) -> Result<us
 fn main() -> Result<()> {
     let (cpu, images) = (Cpu::current().with_host(Arc::new(Crew::new(1))), images());
     let (mut network, images) = (Network::new(SHAPE[0])?, View::new(&images, &SHAPE)?);
-    println!("allocations in the first 100 batches: {}", allocations(&mut network, &cpu, images)?);
-    println!("allocations in the next 100: {}", allocations(&mut network, &cpu, images)?);
+    let counts = (0..8).map(|_| allocations(&mut network, &cpu, images)).collect::<Result<Vec<_>>>()?;
+    println!("allocations in each 100 batches, as the threads warm up: {counts:?}");
     println!("the classes of the first image: {:.3?}", &network.classify(&cpu, images)?[..CLASSES]);
     Ok(())
 }

@@ -20,15 +20,16 @@ fn main() -> Result<()> {
 
     const COUNT: usize = 1 << 22;
     let large = Tensor::from_vec((0..COUNT).map(|i| (i as f32).sin()).collect(), [COUNT])?;
-    let fused = best_time(|| large.softsign())?;
-    let separate = best_time(|| &large / (1.0 + large.abs()?))?;
+    let (mut fused, mut separate) = (Duration::MAX, Duration::MAX);
+    for _ in 0..200 {
+        fused = fused.min(time(|| large.softsign())?);
+        separate = separate.min(time(|| &large / (1.0 + large.abs()?))?);
+    }
     println!("{COUNT} float32 values: softsign {fused:.2?} in one pass, {separate:.2?} as three ops");
     Ok(())
 }
 
-fn best_time(op: impl Fn() -> Result<Tensor>) -> Result<Duration> {
-    (0..20).try_fold(Duration::MAX, |best, _| {
-        let start = Instant::now();
-        op().map(|_| best.min(start.elapsed()))
-    })
+fn time(op: impl Fn() -> Result<Tensor>) -> Result<Duration> {
+    let start = Instant::now();
+    op().map(|_| start.elapsed())
 }
