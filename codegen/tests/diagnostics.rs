@@ -113,7 +113,8 @@ fn writing_leaves_current_files_alone_and_removes_left_over_ones() {
 
 #[test]
 fn a_doc_stays_text() {
-    let library = check(include_str!("../../spec-tests/ops.yaml"), Some(include_str!("../../spec-tests/backward.yaml"))).unwrap();
+    let library =
+        check(include_str!("../../spec-tests/ops.yaml"), Some(include_str!("../../spec-tests/backward.yaml"))).unwrap();
     let escaped = r#"So is "this" \*/ text \| {{ too }} {% if %} \<b\> \[link\] `a | b`."#;
     assert!(library.docs().iter().any(|(_, page)| page.contains(escaped)));
     assert!(library.rust_module().contains(escaped));
