@@ -38,7 +38,7 @@ impl Default for Options {
 /// An optimised graph, ready to run from any number of threads at once.
 ///
 /// On the CPU, the first run with new input shapes makes a plan: fused steps, with every temporary at a fixed place in
-/// one arena. On another device the ops are called one by one. Results are row-major, and off the tape.
+/// one arena, and row-major results. On another device the ops are called one by one. Results are off the tape.
 pub struct Executor {
     graph: Graph,
     options: Options,

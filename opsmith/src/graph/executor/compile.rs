@@ -83,7 +83,7 @@ impl<'a> Compiler<'a> {
             steps: Vec::new(),
             outputs: Vec::new(),
             slots: inputs.len(),
-            arena_bytes: [0; 2],
+            arena_bytes: [0; 3],
         };
         let mut compiler = Self { graph, cpu, plan, places: vec![None; graph.values.len()], is_stored };
         for (slot, (&(_, id), input)) in graph.inputs.iter().zip(inputs).enumerate() {
@@ -125,7 +125,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn give_slot(&mut self, buffer: usize) {
-        if let home @ Home::Arena(_) = &mut self.plan.buffers[buffer].home {
+        if let home @ Home::Arena(..) = &mut self.plan.buffers[buffer].home {
             *home = Home::Slot(self.plan.slots);
             self.plan.slots += 1;
         }
@@ -134,7 +134,7 @@ impl<'a> Compiler<'a> {
     fn write(&mut self, id: ValueId) -> Result<Write> {
         let meta = &self.graph.values[id.0];
         layout::checked_count(extents(meta), meta.dtype)?;
-        let read = self.buffer(meta, Home::Arena(0));
+        let read = self.buffer(meta, Home::temporary(meta));
         Ok(Write { buffer: self.places[id.0].insert(read).buffer, shape: extents(meta).into(), over: None })
     }
 
@@ -171,7 +171,7 @@ impl<'a> Compiler<'a> {
             let meta = &self.graph.values[id.0];
             let mut view = place(&base, node, piece, meta)?;
             if view.is_none() {
-                let packed = self.buffer(&base.meta, Home::Arena(0));
+                let packed = self.buffer(&base.meta, Home::temporary(&base.meta));
                 let write = Write { buffer: packed.buffer, shape: extents(&base.meta).into(), over: None };
                 self.push(Action::Pack, vec![std::mem::replace(&mut base, packed)], vec![write]);
                 view = place(&base, node, piece, meta)?;

@@ -18,8 +18,8 @@ use crate::{
 /// Where a buffer is during a run.
 #[derive(Clone)]
 pub enum Home {
-    /// At this offset in the arena.
-    Arena(usize),
+    /// At this offset in a part of the arena.
+    Arena(Part, usize),
     /// In a tensor of its own, which the run holds in this slot: an input, an output, or what an eager call needs.
     Slot(usize),
     Constant(Data),
@@ -31,6 +31,29 @@ pub struct Buffer {
     pub meta: Meta,
     /// The last step that needs it, or `usize::MAX` if an output does.
     pub last_use: usize,
+}
+
+/// The parts of a plan's arena.
+#[derive(Clone, Copy)]
+pub enum Part {
+    /// Buffers that threads share. With no small ones among them to shift them, a buffer tends to lie exactly where an
+    /// earlier one of its size did, so each thread finds its share in its own cache.
+    Large,
+    Small,
+    /// Any bytes are a valid element, but for bools.
+    Bools,
+}
+
+impl Home {
+    /// In the arena, at an offset that is yet to be chosen.
+    pub fn temporary(meta: &Meta) -> Self {
+        let part = match meta.shape.count().get() {
+            _ if meta.dtype == DType::Bool => Part::Bools,
+            Some(..16384) => Part::Small,
+            _ => Part::Large,
+        };
+        Self::Arena(part, 0)
+    }
 }
 
 /// A value as it lies in a buffer.
@@ -92,8 +115,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     pub outputs: Vec<Read>,
     pub slots: usize,
-    /// For other dtypes, and for bools.
-    pub arena_bytes: [usize; 2],
+    /// For each [`Part`].
+    pub arena_bytes: [usize; 3],
 }
 
 /// What a run does for inputs of one shape.
@@ -145,7 +168,7 @@ impl Plan {
     pub fn summary(&self) -> PlanSummary {
         PlanSummary {
             steps: self.steps.iter().map(Step::describe).collect(),
-            arena_bytes: self.arena_bytes[0].saturating_add(self.arena_bytes[1]),
+            arena_bytes: self.arena_bytes.into_iter().fold(0, usize::saturating_add),
             in_place: self.steps.iter().flat_map(|step| &step.writes).filter(|write| write.over.is_some()).count(),
         }
     }

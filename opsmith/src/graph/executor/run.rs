@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::plan::{Action, Fused, Home, Plan, Read, Step, Write};
 use crate::{
-    Cpu, DType, Device, Result, Tensor,
+    Cpu, Device, Result, Tensor,
     graph::{ir, replay},
     kernels::DRIVERS,
     ops,
@@ -32,7 +32,7 @@ pub fn with_slots<R>(f: impl FnOnce(&mut Vec<Option<Data>>) -> R) -> R {
 struct Frame<'a> {
     plan: &'a Plan,
     cpu: &'a Cpu,
-    arenas: [*mut u8; 2],
+    arenas: [*mut u8; 3],
     slots: &'a mut [Option<Data>],
 }
 
@@ -40,10 +40,10 @@ impl Plan {
     /// `slots` holds inputs that the plan [is for](Self::is_for).
     pub fn run(&self, cpu: &Cpu, slots: &mut Vec<Option<Data>>) -> Result<Vec<Tensor>> {
         slots.resize(self.slots, None);
-        let mut arena = cpu.plain_scratch::<u8>(self.arena_bytes[0])?;
-        let mut bools = (self.arena_bytes[1] > 0).then(|| cpu.scratch::<bool>(self.arena_bytes[1])).transpose()?;
-        let arenas =
-            [arena.as_mut_ptr(), bools.as_mut().map_or(std::ptr::null_mut(), |bools| bools.as_mut_ptr().cast())];
+        let [large, small, bools] = self.arena_bytes;
+        let (mut large, mut small) = (cpu.plain_scratch::<u8>(large)?, cpu.plain_scratch::<u8>(small)?);
+        let mut bools = cpu.scratch::<bool>(bools)?;
+        let arenas = [large.as_mut_ptr(), small.as_mut_ptr(), bools.as_mut_ptr().cast()];
         let mut frame = Frame { plan: self, cpu, arenas, slots };
         for step in &self.steps {
             match &step.action {
@@ -81,16 +81,13 @@ impl<'a> Frame<'a> {
         match &self.plan.buffers[buffer].home {
             Home::Slot(slot) => self.slots[*slot].as_ref(),
             Home::Constant(data) => Some(data),
-            Home::Arena(_) => None,
+            Home::Arena(..) => None,
         }
     }
 
     fn first_element(&self, number: usize) -> Result<*mut u8> {
-        let buffer = &self.plan.buffers[number];
-        match (&buffer.home, self.data(number)) {
-            (Home::Arena(offset), _) => {
-                Ok(self.arenas[usize::from(buffer.meta.dtype == DType::Bool)].wrapping_add(*offset))
-            }
+        match (&self.plan.buffers[number].home, self.data(number)) {
+            (&Home::Arena(part, offset), _) => Ok(self.arenas[part as usize].wrapping_add(offset)),
             (_, Some(Data::Dense(dense))) => Ok(dense.view().as_ptr().cast_mut()),
             _ => bail!(Argument, "only the shape of an input was kept"),
         }

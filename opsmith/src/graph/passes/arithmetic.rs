@@ -1,20 +1,17 @@
-//! Algebra that saves steps and changes no bit of a float32 or float64 result.
+//! Algebra that saves steps and keeps every infinity, NaN and sign of zero.
 
 use super::{is_full_float, made_by, replace_where};
 use crate::{
-    Result, Tensor,
+    Attr, Result, Tensor,
     graph::{Call, Graph},
     ops,
     runtime::{resolve_axes, trace},
 };
 
-/// Drops products with 1, turns arithmetic with a number into `scale` and joins neighbouring ones, and splits means
-/// into a sum and a division, which can be fused.
+/// Drops products with 1, turns arithmetic with a number into `scale` and joins neighbouring ones, and rewrites what
+/// could not be fused: a mean as a sum and a division, and a `scale` by a tensor as a product.
 pub fn simplify_arithmetic(graph: &Graph) -> Result<Graph> {
-    replace_where(graph, |call| {
-        let applies = is_full_float(call.node.dtype) && !call.op.has_tensor_attrs();
-        applies.then(|| simplified(call)).flatten().transpose()
-    })
+    replace_where(graph, |call| is_full_float(call.node.dtype).then(|| simplified(call)).flatten().transpose())
 }
 
 fn simplified(call: &Call) -> Option<Result<Tensor>> {
@@ -37,6 +34,12 @@ fn simplified(call: &Call) -> Option<Result<Tensor>> {
             (Some(x), _) => scale(y, -1.0, x),
             _ => scaled(y).map(|(y, factor)| ops::add_scaled(x, y, -factor))?,
         },
+        [x] if let Some(ops::Scale { scale: Attr::Tensor(factor), bias }) = call.op_as() => {
+            let factor = factor.tensors().find(|factor| factor.dtype().is_float() && bias.imaginary() == 0.0)?;
+            // No gradient flows to an attribute.
+            let factor = Tensor::from(trace::detached(factor)).cast(x.dtype()).and_then(|factor| factor.reshape([]));
+            (x * factor).and_then(|product| scale(&product, 1.0, bias.to_f64()))
+        }
         [x] if *def == ops::NEGATIVE_DEF => scale(x, -1.0, 0.0),
         [x] if let Some(mean) = call.op_as::<ops::Mean>() => {
             let axis = mean.axis.known().ok()?;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    DType, Result,
+    Result,
     graph::executor::plan::{Action, Buffer, Home, Plan, Step},
     runtime::{error, layout::checked_count},
 };
@@ -80,7 +80,7 @@ fn donor(step: &Step, now: usize, output: usize, buffers: &[Buffer]) -> Option<u
         let read = &step.reads[input];
         let source = &buffers[read.buffer];
         let is_replaceable = match (&source.home, &target.home) {
-            (Home::Arena(_), Home::Arena(_)) => source.meta.shape.count() == target.meta.shape.count(),
+            (Home::Arena(..), Home::Arena(..)) => source.meta.shape.count() == target.meta.shape.count(),
             (Home::Slot(_), Home::Slot(_)) => read.is_whole,
             _ => false,
         };
@@ -99,9 +99,7 @@ pub fn assign_memory(plan: &mut Plan, reuse: bool) -> Result<()> {
     for (number, buffer) in plan.buffers.iter().enumerate().filter(|_| reuse) {
         dying.get_mut(buffer.last_use).into_iter().for_each(|dying| dying.push(number));
     }
-    // Any bytes are a valid element, but for bools, which have an arena to themselves.
-    let mut arenas = [Arena::default(), Arena::default()];
-    let arena_of = |buffer: &Buffer| usize::from(buffer.meta.dtype == DType::Bool);
+    let mut arenas: [Arena; 3] = Default::default();
     for (now, (step, mut dying)) in plan.steps.iter_mut().zip(dying).enumerate() {
         for output in 0..step.writes.len() {
             let over = donor(step, now, output, &plan.buffers).filter(|_| reuse);
@@ -109,17 +107,17 @@ pub fn assign_memory(plan: &mut Plan, reuse: bool) -> Result<()> {
             let number = step.writes[output].buffer;
             let buffer = &plan.buffers[number];
             plan.buffers[number].home = match (&buffer.home, over.map(|input| step.reads[input].buffer)) {
-                (Home::Arena(_), Some(donor)) => {
+                (Home::Arena(..), Some(donor)) => {
                     dying.retain(|&dead| dead != donor);
                     plan.buffers[donor].home.clone()
                 }
-                (Home::Arena(_), None) => Home::Arena(arenas[arena_of(buffer)].take(padded_size(buffer)?)?),
+                (&Home::Arena(part, _), None) => Home::Arena(part, arenas[part as usize].take(padded_size(buffer)?)?),
                 _ => continue,
             };
         }
         for buffer in dying.into_iter().map(|number| &plan.buffers[number]) {
             match buffer.home {
-                Home::Arena(offset) => arenas[arena_of(buffer)].free(offset, padded_size(buffer)?),
+                Home::Arena(part, offset) => arenas[part as usize].free(offset, padded_size(buffer)?),
                 Home::Slot(slot) => step.spent.push(slot),
                 Home::Constant(_) => {}
             }
