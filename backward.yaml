@@ -125,7 +125,7 @@
 
 - backward_op: elu
   grad:
-    x: where(x > 0, out_grad, out_grad * alpha * exp(where(x > 0, 0, x)))
+    x: where(x > 0, out_grad, out_grad * alpha * exp(where(x >= 0, 0, x)))
 
 - backward_op: gelu
   grad:
@@ -211,20 +211,18 @@
     y: out_grad * conj(x)
 
 - backward_op: divide
-  let:
-    share: out_grad / conj(y)
   grad:
-    x: share
-    y: -share * conj(out)
+    x: out_grad / conj(y)
+    y: -out_grad * conj(out / y)
 
 - backward_op: remainder
   grad:
     x: out_grad
-    y: -out_grad * floor((x - out) / y + 0.5)
+    y: -out_grad * where(isinf(out), -1, floor((x - out) / y + 0.5))
 
 - backward_op: elementwise_pow
   grad:
-    x: out_grad * y * elementwise_pow(x, where((x == 0) & (y == 0), 0, y - 1))
+    x: out_grad * y * elementwise_pow(x, where((y == 0) & !isfinite(reciprocal(x)), 0, y - 1))
     y: out_grad * out * log(where((x == 0) & (y >= 0), 1, x))
 
 - backward_op: maximum
@@ -243,11 +241,12 @@
 
 - backward_op: atan2
   let:
-    norm: square(cast(x, wide(dtype(out_grad)))) + square(cast(y, wide(dtype(out_grad))))
-    share: out_grad / where(norm == 0, 1, norm)
+    # The squares of `x` and `y` could overflow or vanish, and a complex magnitude does neither.
+    size: abs(complex(cast(x, wide(dtype(out_grad))), cast(y, wide(dtype(out_grad)))))
+    radius: where(size == 0, 1, size)
   grad:
-    x: share * y
-    y: -share * x
+    x: out_grad * (y / radius / radius)
+    y: -out_grad * (x / radius / radius)
 
 - backward_op: where
   grad:
@@ -274,23 +273,28 @@
   grad:
     x: unreduce(out_grad, x, axis, keepdim) * others
 
+# Nothing ties with a NaN, so its share is infinite and the product passes the NaN on.
 - backward_op: max
   let:
     ties: x == unreduce(out, x, axis, keepdim)
     share: cast(out_grad, wide(dtype(x))) / cast(sum(ties, axis, keepdim), wide(dtype(x)))
   grad:
-    x: where(ties, unreduce(cast(share, dtype(x)), x, axis, keepdim), 0)
+    x: cast(ties, dtype(x)) * unreduce(cast(share, dtype(x)), x, axis, keepdim)
 
 - backward_op: min
   let:
     ties: x == unreduce(out, x, axis, keepdim)
     share: cast(out_grad, wide(dtype(x))) / cast(sum(ties, axis, keepdim), wide(dtype(x)))
   grad:
-    x: where(ties, unreduce(cast(share, dtype(x)), x, axis, keepdim), 0)
+    x: cast(ties, dtype(x)) * unreduce(cast(share, dtype(x)), x, axis, keepdim)
 
 - backward_op: logsumexp
+  let:
+    values: cast(x, wide(dtype(x)))
+    # The exponential would magnify the rounding of a half `out`.
+    total: if is_half(x) { logsumexp(values, axis, keepdim) } else { out }
   grad:
-    x: unreduce(out_grad, x, axis, keepdim) * exp(x - unreduce(out, x, axis, keepdim))
+    x: unreduce(out_grad, x, axis, keepdim) * exp(values - unreduce(total, x, axis, keepdim))
 
 - backward_op: cumsum
   grad:

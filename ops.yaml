@@ -2099,7 +2099,7 @@
   composite: add_scaled(param, grad, -learning_rate)
   sparse: |
     let merged = merge_selected_rows(grad);
-    index_add(param, row_indices(merged), scale(get_tensor_from_selected_rows(merged), -learning_rate))
+    index_add(param, row_indices(merged), -scale(get_tensor_from_selected_rows(merged), learning_rate))
   differentiable: false
   samples:
     - {param: [3, 4], grad: [3, 4], learning_rate: 0.25}
@@ -2162,9 +2162,8 @@
   check:
     - max_norm > 0
   composite: |
-    let values = cast(x, wide(dtype(x)));
-    let excess = clip(sum(square(scale(values, 1 / max_norm))), 1);
-    cast(values * rsqrt(excess), dtype(x))
+    let excess = clip(sum(relative_square(x, max_norm)), 1);
+    cast(x * cast(rsqrt(excess), wide(dtype(x))), dtype(x))
   sparse: |
     let merged = merge_selected_rows(x);
     selected_rows(row_indices(merged), clip_by_norm(get_tensor_from_selected_rows(merged), max_norm), x)
@@ -2269,6 +2268,15 @@
   samples:
     - {x: [3, 2], indices: {data: [2, 0, 2]}, like: [4, 2]}
     - {x: [2, 2, 3], indices: {data: [[1, 0], [3, 1]]}, like: [4, 3], padding_idx: 1}
+
+- op: relative_square
+  family: optim
+  doc: The square of `x / unit` in float64, where that of an exploding float32 gradient does not overflow.
+  args: (Tensor x, float unit)
+  dtypes: [float]
+  types: {out: float64}
+  composite: square(scale(cast(x, float64), 1 / unit))
+  method: false
 
 - op: add_scaled
   family: optim

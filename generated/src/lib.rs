@@ -246,6 +246,7 @@ pub static OPS: &[&scope::rt::OpDef] = &[
     &ops::SELECTED_ROWS_DEF,
     &ops::MERGE_ROWS_DEF,
     &ops::EMBEDDING_SPARSE_GRAD_DEF,
+    &ops::RELATIVE_SQUARE_DEF,
     &ops::ADD_SCALED_DEF,
     &ops::UNIFORM_DEF,
     &ops::GAUSSIAN_DEF,

@@ -179,6 +179,7 @@ pub fn all() -> &'static [&'static Samples] {
         &SELECTED_ROWS,
         &MERGE_ROWS,
         &EMBEDDING_SPARSE_GRAD,
+        &RELATIVE_SQUARE,
         &ADD_SCALED,
         &UNIFORM,
         &GAUSSIAN,
@@ -4473,6 +4474,18 @@ pub static EMBEDDING_SPARSE_GRAD: Samples = Samples {
                 &[Fill::Seeded(&[4, 3])],
             ],
             attrs: &[Literal::Scalar(rt::Scalar::Int(1))],
+            expected: &[],
+        },
+    ],
+};
+
+/// The samples of `relative_square`.
+pub static RELATIVE_SQUARE: Samples = Samples {
+    op: &ops::RELATIVE_SQUARE_DEF,
+    samples: &[
+        Sample {
+            inputs: &[&[Fill::Seeded(&[3, 4])]],
+            attrs: &[Literal::Scalar(rt::Scalar::Float(0.5))],
             expected: &[],
         },
     ],

@@ -863,6 +863,11 @@ fn embedding_sparse_grad() {
 }
 
 #[test]
+fn relative_square() {
+    opsmith::testing::assert_op(&opsmith::samples::RELATIVE_SQUARE);
+}
+
+#[test]
 fn add_scaled() {
     opsmith::testing::assert_op(&opsmith::samples::ADD_SCALED);
 }

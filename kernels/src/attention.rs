@@ -94,6 +94,15 @@ pub fn attention_grad<T: Float>(
 ) -> Result<()> {
     let heads = Heads::new([query, key, value].map(View::erase), mask.map(View::erase), causal)?;
     let grads = [query_grad, key_grad, value_grad, mask_grad].map(|grad| grad.map(Out::erase));
+    if !T::DTYPE.is_half() {
+        return backward::run(cpu, &heads, [out.erase(), log_sum.erase(), out_grad.erase()], grads);
+    }
+    // The gradient of a score is a difference from `out`, which would leave little but a half type's rounding.
+    let (mut wide, mut terms) = (cpu.scratch::<T::Wide>(out.len())?, cpu.scratch::<T::Wide>(log_sum.len())?);
+    let to = Out::<T::Wide>::new(&mut wide, out.shape())?;
+    let terms_to = Out::<T::Wide>::new(&mut terms, log_sum.shape())?;
+    forward::run(cpu, &heads, to.erase(), terms_to.erase())?;
+    let out = View::<T::Wide>::new(&wide, out.shape())?;
     backward::run(cpu, &heads, [out.erase(), log_sum.erase(), out_grad.erase()], grads)
 }
 

@@ -364,7 +364,7 @@ fn read(name: &str, arg: &Arg, dtypes: DTypeSet, list: bool) -> Result<Arg> {
     let (meta, shape) = (tensor.meta(), tensor.shape());
     ensure!(dtypes.contains(meta.dtype), DType, "`{name}` is a tensor of {}; expected one of {dtypes}", meta.dtype);
     let (fits, expected) = match list {
-        true => (shape.rank().is_none_or(|rank| rank == 1), "one axis"),
+        true => (shape.rank().is_none_or(|rank| rank == 1), "a 1-D tensor"),
         false => (shape.count().get().is_none_or(|count| count == 1), "one element"),
     };
     ensure!(fits, Shape, "`{name}` is a tensor of shape {shape}; expected {expected}");

@@ -208,6 +208,9 @@ fn dispatch(
     outputs: &mut Outputs,
 ) -> Result<()> {
     let def = op.def();
+    if def.body == Body::Unimplemented && !trace::is_active() {
+        bail!(Unsupported, "the op is declared as `unimplemented`, and has no kernel yet");
+    }
     let dtype = dispatch_dtype(op, operands.iter().map(|operand| operand.value().map(Value::meta)), counts)?;
     let survey = Survey::new(op, dtype, operands, counts, home)?;
     if survey.numbers {
@@ -250,11 +253,14 @@ fn dispatch(
         let results = survey.device.as_home(|| op.composite(Taken::from_operands(operands, counts)?));
         return results.map(|results| *outputs = results);
     }
-    let mut compute = |operands: &mut [Operand], outputs: &mut Outputs| match def.body {
-        _ if survey.traced => trace::record(op, dtype, operands, counts).map(|results| *outputs = results),
-        Body::Unimplemented => bail!(Unsupported, "the op is declared as `unimplemented`, and has no kernel yet"),
-        _ if survey.device.is_cpu() => cpu::run(op, &Cpu::current(), dtype, operands, counts, outputs),
-        _ => survey.device.run(op, dtype, operands, counts).map(|results| *outputs = results),
+    let mut compute = |operands: &mut [Operand], outputs: &mut Outputs| {
+        if survey.traced {
+            trace::record(op, dtype, operands, counts).map(|results| *outputs = results)
+        } else if survey.device.is_cpu() {
+            cpu::run(op, &Cpu::current(), dtype, operands, counts, outputs)
+        } else {
+            survey.device.run(op, dtype, operands, counts).map(|results| *outputs = results)
+        }
     };
     if survey.tracked { tape::record(op, operands, counts, outputs, &mut compute) } else { compute(operands, outputs) }
 }

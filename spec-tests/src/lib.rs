@@ -16,6 +16,9 @@ mod manual {
 
     pages! {
         readme: "README.md",
+        graphs: "docs/graphs.md",
+        extending: "docs/extending.md",
+        backends: "docs/backends.md",
         adding_an_op: "docs/adding-an-op.md",
         architecture: "docs/architecture.md",
         gradients: "docs/gradients.md",

@@ -129,10 +129,12 @@ impl Entry<'_> {
             let fields = self.signature.attrs().map(|attr| {
                 let (name, element) = (names::ident(&attr.name), types::element(dtype));
                 let place = if attr.is_late() { quote!(self.#name.known()?) } else { quote!(self.#name) };
+                let label = format!("`{}`", attr.name);
+                let named = quote!(map_err(|error| error.context(#label)));
                 let value = match attr.ty.plain() {
-                    Ty::Scalar => quote!(#place.to::<#element>()?),
+                    Ty::Scalar => quote!(#place.to::<#element>().#named?),
                     Ty::Optional(inner) if **inner == Ty::Scalar => {
-                        quote!(#place.map(rt::Scalar::to::<#element>).transpose()?)
+                        quote!(#place.map(rt::Scalar::to::<#element>).transpose().#named?)
                     }
                     _ => self.attr_for_rust(attr, path),
                 };

@@ -3444,7 +3444,7 @@ impl rt::Op for Elu {
                     &out_grad,
                     ops::multiply(
                         ops::multiply(&out_grad, self.alpha)?,
-                        ops::exp(ops::r#where(ops::greater_than(&x, 0)?, 0, &x)?)?,
+                        ops::exp(ops::r#where(ops::greater_equal(&x, 0)?, 0, &x)?)?,
                     )?,
                 )?,
             );
@@ -5390,8 +5390,15 @@ impl rt::Op for Scale {
                         u8,
                     >(
                         ScaleInOpsYaml {
-                            scale: self.scale.known()?.to::<u8>()?,
-                            bias: self.bias.to::<u8>()?,
+                            scale: self
+                                .scale
+                                .known()?
+                                .to::<u8>()
+                                .map_err(|error| error.context("`scale`"))?,
+                            bias: self
+                                .bias
+                                .to::<u8>()
+                                .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
                     )
@@ -5402,8 +5409,15 @@ impl rt::Op for Scale {
                         i8,
                     >(
                         ScaleInOpsYaml {
-                            scale: self.scale.known()?.to::<i8>()?,
-                            bias: self.bias.to::<i8>()?,
+                            scale: self
+                                .scale
+                                .known()?
+                                .to::<i8>()
+                                .map_err(|error| error.context("`scale`"))?,
+                            bias: self
+                                .bias
+                                .to::<i8>()
+                                .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
                     )
@@ -5414,8 +5428,15 @@ impl rt::Op for Scale {
                         i16,
                     >(
                         ScaleInOpsYaml {
-                            scale: self.scale.known()?.to::<i16>()?,
-                            bias: self.bias.to::<i16>()?,
+                            scale: self
+                                .scale
+                                .known()?
+                                .to::<i16>()
+                                .map_err(|error| error.context("`scale`"))?,
+                            bias: self
+                                .bias
+                                .to::<i16>()
+                                .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
                     )
@@ -5426,8 +5447,15 @@ impl rt::Op for Scale {
                         i32,
                     >(
                         ScaleInOpsYaml {
-                            scale: self.scale.known()?.to::<i32>()?,
-                            bias: self.bias.to::<i32>()?,
+                            scale: self
+                                .scale
+                                .known()?
+                                .to::<i32>()
+                                .map_err(|error| error.context("`scale`"))?,
+                            bias: self
+                                .bias
+                                .to::<i32>()
+                                .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
                     )
@@ -5438,8 +5466,15 @@ impl rt::Op for Scale {
                         i64,
                     >(
                         ScaleInOpsYaml {
-                            scale: self.scale.known()?.to::<i64>()?,
-                            bias: self.bias.to::<i64>()?,
+                            scale: self
+                                .scale
+                                .known()?
+                                .to::<i64>()
+                                .map_err(|error| error.context("`scale`"))?,
+                            bias: self
+                                .bias
+                                .to::<i64>()
+                                .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
                     )
@@ -5450,8 +5485,15 @@ impl rt::Op for Scale {
                         f32,
                     >(
                         ScaleInOpsYaml {
-                            scale: self.scale.known()?.to::<f32>()?,
-                            bias: self.bias.to::<f32>()?,
+                            scale: self
+                                .scale
+                                .known()?
+                                .to::<f32>()
+                                .map_err(|error| error.context("`scale`"))?,
+                            bias: self
+                                .bias
+                                .to::<f32>()
+                                .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
                     )
@@ -5462,8 +5504,15 @@ impl rt::Op for Scale {
                         f64,
                     >(
                         ScaleInOpsYaml {
-                            scale: self.scale.known()?.to::<f64>()?,
-                            bias: self.bias.to::<f64>()?,
+                            scale: self
+                                .scale
+                                .known()?
+                                .to::<f64>()
+                                .map_err(|error| error.context("`scale`"))?,
+                            bias: self
+                                .bias
+                                .to::<f64>()
+                                .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
                     )
@@ -5474,8 +5523,15 @@ impl rt::Op for Scale {
                         rt::C64,
                     >(
                         ScaleInOpsYaml {
-                            scale: self.scale.known()?.to::<rt::C64>()?,
-                            bias: self.bias.to::<rt::C64>()?,
+                            scale: self
+                                .scale
+                                .known()?
+                                .to::<rt::C64>()
+                                .map_err(|error| error.context("`scale`"))?,
+                            bias: self
+                                .bias
+                                .to::<rt::C64>()
+                                .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
                     )
@@ -5486,8 +5542,15 @@ impl rt::Op for Scale {
                         rt::C128,
                     >(
                         ScaleInOpsYaml {
-                            scale: self.scale.known()?.to::<rt::C128>()?,
-                            bias: self.bias.to::<rt::C128>()?,
+                            scale: self
+                                .scale
+                                .known()?
+                                .to::<rt::C128>()
+                                .map_err(|error| error.context("`scale`"))?,
+                            bias: self
+                                .bias
+                                .to::<rt::C128>()
+                                .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
                     )
@@ -5658,7 +5721,11 @@ impl rt::Op for Pow {
                         f32,
                     >(
                         PowInOpsYaml {
-                            y: self.y.known()?.to::<f32>()?,
+                            y: self
+                                .y
+                                .known()?
+                                .to::<f32>()
+                                .map_err(|error| error.context("`y`"))?,
                         },
                         cpu,
                     )
@@ -5669,7 +5736,11 @@ impl rt::Op for Pow {
                         f64,
                     >(
                         PowInOpsYaml {
-                            y: self.y.known()?.to::<f64>()?,
+                            y: self
+                                .y
+                                .known()?
+                                .to::<f64>()
+                                .map_err(|error| error.context("`y`"))?,
                         },
                         cpu,
                     )
@@ -5852,7 +5923,11 @@ impl rt::Op for PowDerivative {
                         f32,
                     >(
                         PowDerivativeInOpsYaml {
-                            y: self.y.known()?.to::<f32>()?,
+                            y: self
+                                .y
+                                .known()?
+                                .to::<f32>()
+                                .map_err(|error| error.context("`y`"))?,
                             order: self.order,
                         },
                         cpu,
@@ -5864,7 +5939,11 @@ impl rt::Op for PowDerivative {
                         f64,
                     >(
                         PowDerivativeInOpsYaml {
-                            y: self.y.known()?.to::<f64>()?,
+                            y: self
+                                .y
+                                .known()?
+                                .to::<f64>()
+                                .map_err(|error| error.context("`y`"))?,
                             order: self.order,
                         },
                         cpu,
@@ -6078,8 +6157,14 @@ impl rt::Op for Clip {
                                 .min
                                 .known()?
                                 .map(rt::Scalar::to::<u8>)
-                                .transpose()?,
-                            max: self.max.known()?.map(rt::Scalar::to::<u8>).transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`min`"))?,
+                            max: self
+                                .max
+                                .known()?
+                                .map(rt::Scalar::to::<u8>)
+                                .transpose()
+                                .map_err(|error| error.context("`max`"))?,
                         },
                         cpu,
                     )
@@ -6094,8 +6179,14 @@ impl rt::Op for Clip {
                                 .min
                                 .known()?
                                 .map(rt::Scalar::to::<i8>)
-                                .transpose()?,
-                            max: self.max.known()?.map(rt::Scalar::to::<i8>).transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`min`"))?,
+                            max: self
+                                .max
+                                .known()?
+                                .map(rt::Scalar::to::<i8>)
+                                .transpose()
+                                .map_err(|error| error.context("`max`"))?,
                         },
                         cpu,
                     )
@@ -6110,12 +6201,14 @@ impl rt::Op for Clip {
                                 .min
                                 .known()?
                                 .map(rt::Scalar::to::<i16>)
-                                .transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
                                 .map(rt::Scalar::to::<i16>)
-                                .transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`max`"))?,
                         },
                         cpu,
                     )
@@ -6130,12 +6223,14 @@ impl rt::Op for Clip {
                                 .min
                                 .known()?
                                 .map(rt::Scalar::to::<i32>)
-                                .transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
                                 .map(rt::Scalar::to::<i32>)
-                                .transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`max`"))?,
                         },
                         cpu,
                     )
@@ -6150,12 +6245,14 @@ impl rt::Op for Clip {
                                 .min
                                 .known()?
                                 .map(rt::Scalar::to::<i64>)
-                                .transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
                                 .map(rt::Scalar::to::<i64>)
-                                .transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`max`"))?,
                         },
                         cpu,
                     )
@@ -6170,12 +6267,14 @@ impl rt::Op for Clip {
                                 .min
                                 .known()?
                                 .map(rt::Scalar::to::<f32>)
-                                .transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
                                 .map(rt::Scalar::to::<f32>)
-                                .transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`max`"))?,
                         },
                         cpu,
                     )
@@ -6190,12 +6289,14 @@ impl rt::Op for Clip {
                                 .min
                                 .known()?
                                 .map(rt::Scalar::to::<f64>)
-                                .transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
                                 .map(rt::Scalar::to::<f64>)
-                                .transpose()?,
+                                .transpose()
+                                .map_err(|error| error.context("`max`"))?,
                         },
                         cpu,
                     )
@@ -6904,12 +7005,17 @@ impl rt::Op for Divide {
         let y = cx.one::<Tensor>(1)?;
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
-        let share = rt::Shared::new(|| ops::divide(&out_grad, ops::conj(&y)?));
         if cx.wants(0) {
-            cx.set(0, share.get()?);
+            cx.set(0, ops::divide(&out_grad, ops::conj(&y)?)?);
         }
         if cx.wants(1) {
-            cx.set(1, ops::multiply(ops::negative(share.get()?)?, ops::conj(out)?)?);
+            cx.set(
+                1,
+                ops::multiply(
+                    ops::negative(&out_grad)?,
+                    ops::conj(ops::divide(out, &y)?)?,
+                )?,
+            );
         }
         Ok(())
     }
@@ -7171,7 +7277,13 @@ impl rt::Op for Remainder {
                 1,
                 ops::multiply(
                     ops::negative(&out_grad)?,
-                    ops::floor(ops::add(ops::divide(ops::subtract(x, out)?, y)?, 0.5)?)?,
+                    ops::r#where(
+                        ops::isinf(&out)?,
+                        -1,
+                        ops::floor(
+                            ops::add(ops::divide(ops::subtract(x, &out)?, y)?, 0.5)?,
+                        )?,
+                    )?,
                 )?,
             );
         }
@@ -7332,7 +7444,10 @@ impl rt::Op for ElementwisePow {
                     ops::elementwise_pow(
                         &x,
                         ops::r#where(
-                            ops::bitwise_and(ops::equal(&x, 0)?, ops::equal(&y, 0)?)?,
+                            ops::bitwise_and(
+                                ops::equal(&y, 0)?,
+                                ops::bitwise_not(ops::isfinite(ops::reciprocal(&x)?)?)?,
+                            )?,
                             0,
                             ops::subtract(&y, 1)?,
                         )?,
@@ -7762,23 +7877,34 @@ impl rt::Op for Atan2 {
         let x = cx.one::<Tensor>(0)?;
         let y = cx.one::<Tensor>(1)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
-        let norm = rt::Shared::new(|| ops::add(
-            ops::square(
+        let size = rt::Shared::new(|| ops::abs(
+            ops::complex(
                 ops::cast(&x, rt::DType::wide(rt::expr::dtype(out_grad.meta())))?,
-            )?,
-            ops::square(
                 ops::cast(&y, rt::DType::wide(rt::expr::dtype(out_grad.meta())))?,
             )?,
         ));
-        let share = rt::Shared::new(|| ops::divide(
-            &out_grad,
-            ops::r#where(ops::equal(norm.get()?, 0)?, 1, norm.get()?)?,
+        let radius = rt::Shared::new(|| ops::r#where(
+            ops::equal(size.get()?, 0)?,
+            1,
+            size.get()?,
         ));
         if cx.wants(0) {
-            cx.set(0, ops::multiply(share.get()?, &y)?);
+            cx.set(
+                0,
+                ops::multiply(
+                    &out_grad,
+                    ops::divide(ops::divide(&y, radius.get()?)?, radius.get()?)?,
+                )?,
+            );
         }
         if cx.wants(1) {
-            cx.set(1, ops::multiply(ops::negative(share.get()?)?, &x)?);
+            cx.set(
+                1,
+                ops::multiply(
+                    ops::negative(&out_grad)?,
+                    ops::divide(ops::divide(&x, radius.get()?)?, radius.get()?)?,
+                )?,
+            );
         }
         Ok(())
     }

@@ -164,10 +164,12 @@ impl rt::Op for Sgd {
                 ops::index_add(
                     param,
                     ops::row_indices(&merged)?,
-                    ops::scale(
-                        ops::get_tensor_from_selected_rows(&merged)?,
-                        -*self.learning_rate.known()?,
-                        0,
+                    ops::negative(
+                        ops::scale(
+                            ops::get_tensor_from_selected_rows(&merged)?,
+                            *self.learning_rate.known()?,
+                            0,
+                        )?,
                     )?,
                     0,
                 )?,
@@ -916,20 +918,21 @@ impl rt::Op for ClipByNorm {
 
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
         let x = inputs.one::<Tensor>(0)?;
-        let values = ops::cast(&x, rt::DType::wide(rt::expr::dtype(x.meta())))?;
         let excess = ops::clip(
-            ops::sum(
-                ops::square(ops::scale(&values, 1.0 / self.max_norm, 0)?)?,
-                [],
-                false,
-            )?,
+            ops::sum(ops::relative_square(&x, self.max_norm)?, [], false)?,
             rt::Attr::<Option<rt::Scalar>>::Known(Some(rt::Scalar::from(1))),
             rt::Attr::<Option<rt::Scalar>>::Known(None),
         )?;
         Ok(
             rt::expr::outputs([
                 ops::cast(
-                    ops::multiply(&values, ops::rsqrt(excess)?)?,
+                    ops::multiply(
+                        &x,
+                        ops::cast(
+                            ops::rsqrt(excess)?,
+                            rt::DType::wide(rt::expr::dtype(x.meta())),
+                        )?,
+                    )?,
                     rt::expr::dtype(x.meta()),
                 )?,
             ]),
@@ -1926,6 +1929,127 @@ impl rt::Op for EmbeddingSparseGrad {
             cx.set(0, ops::unpadded_embedding(indices, out_grad, self.padding_idx)?);
         }
         Ok(())
+    }
+}
+
+/// The square of `x / unit` in float64, where that of an exploding float32 gradient does not overflow.
+///
+/// `relative_square(Tensor x, float unit) -> out`
+///
+/// Dtypes: float.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RelativeSquare {
+    /// `float unit`
+    pub unit: f64,
+}
+
+impl RelativeSquare {
+    /// The op with the spec's defaults.
+    pub fn new(unit: f64) -> Self {
+        Self { unit }
+    }
+
+    /// Sets `unit`.
+    pub fn unit(mut self, unit: f64) -> Self {
+        self.unit = unit;
+        self
+    }
+
+    /// Runs the op.
+    #[inline]
+    pub fn call<'a>(&self, x: impl Into<rt::Operand<'a>>) -> rt::Result<Tensor> {
+        rt::call_one(self, &mut [x.into()], &[1]).map(Tensor::from)
+    }
+
+    /// Checks a call without data, and gives each output's dtype and shape.
+    #[inline]
+    pub fn infer(&self, x: &rt::Meta) -> rt::Result<rt::Meta> {
+        let [out] = rt::infer_array(rt::infer(self, &[x], &[1])?)?;
+        Ok(out)
+    }
+
+    /// Runs the op on borrowed memory, into outputs of the dtypes and shapes that `infer` gives.
+    #[inline]
+    pub fn run_into<'a>(
+        &self,
+        cpu: &rt::Cpu,
+        x: impl Into<rt::AnyView<'a>>,
+        out: impl Into<rt::AnyOut<'a>>,
+    ) -> rt::Result<()> {
+        rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
+    }
+}
+
+/// The square of `x / unit` in float64, where that of an exploding float32 gradient does not overflow.
+///
+/// `relative_square(Tensor x, float unit) -> out`
+///
+/// Dtypes: float.
+#[inline]
+pub fn relative_square<'a>(
+    x: impl Into<rt::Operand<'a>>,
+    unit: f64,
+) -> rt::Result<Tensor> {
+    RelativeSquare { unit }.call(x)
+}
+
+/// The descriptor of `relative_square`.
+pub static RELATIVE_SQUARE_DEF: rt::OpDef = rt::OpDef {
+    inputs: &[rt::InputDef::new("x")],
+    attrs: &[
+        rt::AttrDef {
+            name: "unit",
+            support_tensor: false,
+        },
+    ],
+    outputs: &[rt::OutputDef::new("out")],
+    dtypes: rt::DTypeSet::FLOAT,
+    body: rt::Body::Composite,
+    composite: rt::Composite::Elementwise,
+    gradient: rt::Gradient::Composite,
+    ..rt::OpDef::new(
+        "opsmith",
+        "relative_square",
+        |attrs| Ok(
+            Box::new(RelativeSquare {
+                unit: attrs.required()?,
+            }),
+        ),
+        &SUPPORT,
+    )
+};
+
+impl rt::Op for RelativeSquare {
+    fn def(&self) -> &'static rt::OpDef {
+        &RELATIVE_SQUARE_DEF
+    }
+
+    fn boxed(&self) -> Box<dyn rt::Op> {
+        Box::new(self.clone())
+    }
+
+    fn attrs(&self) -> Vec<rt::Arg> {
+        Vec::from([rt::AttrType::to_arg(&self.unit)])
+    }
+
+    fn infer_meta(
+        &self,
+        _dtype: rt::DType,
+        inputs: rt::Args<&rt::Meta>,
+        outputs: &mut rt::Metas,
+    ) -> rt::Result<()> {
+        rt::infer_composite(self, &[rt::DType::Float64], inputs, outputs)
+    }
+
+    fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
+        let x = inputs.one::<Tensor>(0)?;
+        Ok(
+            rt::expr::outputs([
+                ops::square(
+                    ops::scale(ops::cast(x, rt::DType::Float64)?, 1.0 / self.unit, 0)?,
+                )?,
+            ]),
+        )
     }
 }
 

@@ -794,15 +794,14 @@ impl rt::Op for Max {
         if cx.wants(0) {
             cx.set(
                 0,
-                ops::r#where(
-                    ties.get()?,
+                ops::multiply(
+                    ops::cast(ties.get()?, rt::expr::dtype(x.meta()))?,
                     ops::unreduce(
                         ops::cast(share.get()?, rt::expr::dtype(x.meta()))?,
                         &x,
                         self.axis.clone(),
                         self.keepdim,
                     )?,
-                    0,
                 )?,
             );
         }
@@ -1010,15 +1009,14 @@ impl rt::Op for Min {
         if cx.wants(0) {
             cx.set(
                 0,
-                ops::r#where(
-                    ties.get()?,
+                ops::multiply(
+                    ops::cast(ties.get()?, rt::expr::dtype(x.meta()))?,
                     ops::unreduce(
                         ops::cast(share.get()?, rt::expr::dtype(x.meta()))?,
                         &x,
                         self.axis.clone(),
                         self.keepdim,
                     )?,
-                    0,
                 )?,
             );
         }
@@ -1535,6 +1533,17 @@ impl rt::Op for Logsumexp {
         let x = cx.one::<Tensor>(0)?;
         let out = cx.output::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
+        let values = rt::Shared::new(|| ops::cast(
+            &x,
+            rt::DType::wide(rt::expr::dtype(x.meta())),
+        ));
+        let total = rt::Shared::new(|| {
+            if rt::DType::is_half(rt::expr::dtype(x.meta())) {
+                ops::logsumexp(values.get()?, self.axis.clone(), self.keepdim)
+            } else {
+                Ok(out.clone())
+            }
+        });
         if cx.wants(0) {
             cx.set(
                 0,
@@ -1542,8 +1551,13 @@ impl rt::Op for Logsumexp {
                     ops::unreduce(out_grad, &x, self.axis.clone(), self.keepdim)?,
                     ops::exp(
                         ops::subtract(
-                            &x,
-                            ops::unreduce(out, &x, self.axis.clone(), self.keepdim)?,
+                            values.get()?,
+                            ops::unreduce(
+                                total.get()?,
+                                &x,
+                                self.axis.clone(),
+                                self.keepdim,
+                            )?,
                         )?,
                     )?,
                 )?,

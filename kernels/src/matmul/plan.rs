@@ -47,7 +47,9 @@ pub(super) struct Plan {
 #[inline]
 pub(super) fn work<T>(m: usize, k: usize, n: usize) -> usize {
     let per_step = m.saturating_mul(n.max(4)).saturating_add(4 * (m + n));
-    (per_step.saturating_mul(k) / 16 + m * n / 2).saturating_mul(size_of::<T>() / 4)
+    // A thin product is shared among threads whenever the elementwise ops around it are, so that each thread finds its
+    // rows in its own cache.
+    (per_step.saturating_mul(k) / 16 + m * n / 2).max(m.saturating_mul(k.max(n))).saturating_mul(size_of::<T>() / 4)
 }
 
 /// Whether `short` dot products of length `k` for each row beat a tile that leaves most of its lanes idle.

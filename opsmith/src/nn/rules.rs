@@ -36,10 +36,6 @@ impl Rule for Sgd {
     }
 
     fn update(&self, param: Tensor, grad: Tensor, slots: Vec<Tensor>, at: &Progress) -> Result<(Tensor, Vec<Tensor>)> {
-        if grad.is_sparse() && at.learning_rate.is_traced() {
-            // The sparse `sgd` needs its rate as a number.
-            return Ok((ops::sgd(param, ops::scale(grad, &at.learning_rate, 0), 1.0)?, slots));
-        }
         Ok((ops::sgd(param, &grad, &at.learning_rate)?, slots))
     }
 }

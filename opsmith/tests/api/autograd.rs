@@ -15,6 +15,14 @@ fn broadcasting_and_promotion_are_undone() -> Result<()> {
 }
 
 #[test]
+fn the_gradient_of_a_half_logsumexp_rounds_once() -> Result<()> {
+    let x = vector(&[bf16::from_f32(1000.0); 2]).requires_grad();
+    let [slope] = backward(x.logsumexp([], false)?, [&x])?;
+    assert_allclose(&slope, &vector(&[bf16::from_f32(0.5); 2]), 0.0, 0.0);
+    Ok(())
+}
+
+#[test]
 fn what_has_no_gradient_is_an_error_that_names_it() -> Result<()> {
     let x = Tensor::scalar(7.0f32).requires_grad();
     let blocked = x.floor_divide(2.0)?;
@@ -34,6 +42,14 @@ fn what_has_no_gradient_is_an_error_that_names_it() -> Result<()> {
 }
 
 #[test]
+fn a_nan_reaches_the_gradient_of_max() -> Result<()> {
+    let x = vector(&[1.0, f32::NAN]).requires_grad();
+    let [slope] = backward(x.max([], false)?, [&x])?;
+    assert_allclose(&slope, &vector(&[f32::NAN; 2]), 0.0, 0.0);
+    Ok(())
+}
+
+#[test]
 fn ints_detached_tensors_and_no_grad_are_constants() -> Result<()> {
     let x = Tensor::scalar(2.5f64).requires_grad();
     let constants = [x.cast(DType::Int32)?, x.detach(), no_grad(|| x.conj())?, no_grad(|| &x * 1.0)?];
@@ -46,11 +62,32 @@ fn ints_detached_tensors_and_no_grad_are_constants() -> Result<()> {
 }
 
 #[test]
+fn an_exploding_gradient_is_clipped() -> Result<()> {
+    assert_allclose(&vector(&[3e30f32, 4e30]).clip_by_norm(5.0)?, &vector(&[3.0f32, 4.0]), 1e-6, 0.0);
+    Ok(())
+}
+
+#[test]
 fn a_gradient_can_be_taken_in_an_intermediate_result() -> Result<()> {
     let x = Tensor::scalar(3.0f32).requires_grad();
     let square = x.square()?;
     let gradients = grad(&(&square * &x)?, vec![&square, &x, &square])?;
     assert_eq!(gradients.iter().map(|gradient| gradient.item()).collect::<Result<Vec<f32>>>()?, [3.0, 27.0, 3.0]);
+    Ok(())
+}
+
+#[test]
+fn special_values_keep_a_gradient_that_exists() -> Result<()> {
+    let base = vector(&[1e-40, f32::NAN]).requires_grad();
+    let [slope] = backward(base.elementwise_pow(0.0)?.sum([], false)?, [&base])?;
+    assert_eq!(slope.to_vec::<f32>()?, [0.0; 2]);
+
+    let tiny = Tensor::scalar(1e-40f32).requires_grad();
+    assert_eq!(backward((0.0 / &tiny)?, [&tiny])?[0].item::<f32>()?, 0.0);
+
+    let divisor = Tensor::scalar(f32::INFINITY).requires_grad();
+    let [slope] = backward(Tensor::scalar(-7.0f32).remainder(&divisor)?, [&divisor])?;
+    assert_eq!(slope.item::<f32>()?, 1.0);
     Ok(())
 }
 
@@ -67,6 +104,14 @@ fn backward_overwrites_neither_its_seed_nor_a_result_that_is_kept() -> Result<()
 }
 
 #[test]
+fn the_gradient_of_atan2_holds_where_squares_vanish() -> Result<()> {
+    let x = Tensor::scalar(1e-30f32).requires_grad();
+    let [slope] = backward(x.atan2(1e-30)?, [&x])?;
+    assert_allclose(&slope, &Tensor::scalar(5e29f32), 1e-5, 0.0);
+    Ok(())
+}
+
+#[test]
 fn threads_differentiate_a_shared_tape_at_once() -> Result<()> {
     let x = Tensor::full([2000], 2, DType::Float64)?.requires_grad();
     let (x, shared) = (&x, &x.square()?);
@@ -79,6 +124,15 @@ fn threads_differentiate_a_shared_tape_at_once() -> Result<()> {
             .zip(0..)
             .try_for_each(|(thread, factor)| thread.join().unwrap().map(|slope| assert_eq!(slope, 4 * factor)))
     })
+}
+
+#[test]
+fn the_gradient_of_a_half_attention_rounds_once() -> Result<()> {
+    let column = |values: &[f32]| vector(values).cast(DType::BFloat16)?.reshape([1, 1, -1, 1]);
+    let (query, key, value) = (column(&[0.0])?.requires_grad(), column(&[0.0, 1.0])?, column(&[256.0, 258.0])?);
+    let [slope] = backward(query.attention(&key, &value, None, false)?, [&query])?;
+    assert_allclose(&slope, &column(&[0.5])?, 1e-2, 0.0);
+    Ok(())
 }
 
 #[test]

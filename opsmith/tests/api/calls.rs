@@ -21,6 +21,7 @@ fn a_number_takes_the_tensors_dtype() -> Result<()> {
     let bytes = vector(&[250u8]);
     assert_eq!((&bytes + 10)?.to_vec::<u8>()?, [4]);
     assert_fails(&bytes + 0.5, &["add", "0.5", "uint8"]);
+    assert_fails(bytes.scale(2, 0.5), &["scale", "`bias`", "0.5", "uint8"]);
     assert_fails(bytes.less_than(300), &["less_than", "300", "uint8"]);
     assert_eq!((vector(&[1i64]) + (i64::MAX - 1))?.to_vec::<i64>()?, [i64::MAX]);
     assert_eq!(vector(&[f16::from_f32(0.1)]).equal(0.1)?.to_vec::<bool>()?, [true]);

@@ -54,6 +54,11 @@ fn view(op: &dyn Op, cpu: &Cpu, x: &Arc<Dense>, inferred: &[Meta], outputs: &mut
     for (piece, Meta { shape, .. }) in inferred.iter().enumerate() {
         let placed = op.place(x.geometry(), piece, known(shape)?);
         match &placed {
+            Ok(Some(placement))
+                if placement.offset == 0 && *shape == x.meta().shape && *placement.strides == *x.geometry().strides =>
+            {
+                outputs.push(Data::Dense(x.clone()).into());
+            }
             Ok(Some(placement)) => outputs.push(Data::Dense(Dense::place_shared(x, shape, placement)?).into()),
             Ok(None) if x.is_contiguous() => return Err(no_view()),
             Ok(None) => {

@@ -126,6 +126,8 @@ fn total<T: Real>(values: &[T]) -> T {
     for chunk in chunks {
         (0..LANES).for_each(|i| lanes[i] += chunk[i]);
     }
+    // Seen through, the halving below would make the compiler run the loop above two lanes at a time.
+    let mut lanes = std::hint::black_box(lanes);
     for half in [16, 8, 4, 2, 1] {
         (0..half).for_each(|i| lanes[i] += lanes[i + half]);
     }

@@ -16,7 +16,10 @@ const PERIOD: Duration = Duration::from_secs(1);
 pub fn report() -> Result<()> {
     for size in [200, 700] {
         let (alone, together) = (calls_per_second(1, size)?, calls_per_second(8, size)?);
-        println!("{size}x{size}: {alone:.0} calls a second from one thread, {together:.0} from eight ({:.0}%)", 100.0 * together / alone);
+        println!(
+            "{size}x{size}: {alone:.0} calls a second from one thread, {together:.0} from eight ({:.0}%)",
+            100.0 * together / alone
+        );
     }
     thread::sleep(Duration::from_millis(10));
     let before = processor_time()?;
@@ -48,7 +51,9 @@ fn calls_per_second(threads: u64, size: usize) -> Result<f64> {
     };
     thread::scope(|scope| {
         let callers: Vec<_> = (0..threads).map(|seed| scope.spawn(move || work(seed))).collect();
-        callers.into_iter().try_for_each(|caller| caller.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        callers
+            .into_iter()
+            .try_for_each(|caller| caller.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })?;
     Ok(calls.into_inner() as f64 / start.elapsed().as_secs_f64())
 }

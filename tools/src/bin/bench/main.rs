@@ -81,13 +81,21 @@ impl Benchmark {
                 named.inputs.iter().flat_map(Arg::tensors).map(Operand::from).collect();
             runtime::call(&*op, &mut operands, &named.counts)
         };
-        let graph = Graph::trace([Port::like("x", x), Port::like("y", y)], |inputs| Ok([("out", (self.typed)(&inputs[0], &inputs[1])?)]))?;
+        let graph = Graph::trace([Port::like("x", x), Port::like("y", y)], |inputs| {
+            Ok([("out", (self.typed)(&inputs[0], &inputs[1])?)])
+        })?;
         let (executor, inputs) = (Executor::new(&graph)?, [x.clone(), y.clone()]);
         let (tracked, seed) = ([x, y].map(|input| input.clone().requires_grad()), (self.typed)(x, y)?);
         let recorded = || (self.typed)(&tracked[0], &tracked[1]);
         let gradient = || backward_seeded(recorded()?, &seed, tracked.each_ref());
         let gradient = if x.dtype().is_differentiable() { median_ns(gradient)? } else { f64::NAN };
-        Ok([median_ns(|| (self.typed)(x, y))?, median_ns(by_name)?, median_ns(|| executor.run(&inputs))?, median_ns(recorded)?, gradient])
+        Ok([
+            median_ns(|| (self.typed)(x, y))?,
+            median_ns(by_name)?,
+            median_ns(|| executor.run(&inputs))?,
+            median_ns(recorded)?,
+            gradient,
+        ])
     }
 }
 
