@@ -6,6 +6,7 @@
 //! - the result with the sample's expected values, with the widest dtype's, and with the op's composite;
 //! - the result with that on strided inputs, on each instruction set, with tensor attributes, in place, and through
 //!   `run_into`;
+//! - the result with that of a graph, with known and unknown extents, saved and loaded;
 //! - first and second derivatives with finite differences, `jvp` with `vjp`, and `backward` with `grad`, which sets a
 //!   backward kernel against its rule.
 
@@ -14,6 +15,7 @@ mod case;
 mod compare;
 mod derivatives;
 mod forward;
+mod graph;
 
 use self::case::Case;
 pub use self::{
@@ -30,6 +32,7 @@ pub fn check_op(op: &Samples) -> Result<()> {
     for_each_case(op, |case| {
         let outputs = case.step("the call", || case.call(&case.inputs))?;
         forward::check(case, &outputs)?;
+        graph::check(case, &outputs)?;
         derivatives::check(case, &outputs)
     })
 }
