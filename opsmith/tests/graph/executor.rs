@@ -172,6 +172,14 @@ fn an_error_in_a_fused_step_names_its_ops() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_size_that_overflows_is_an_error() -> Result<()> {
+    let x = [seeded(&[1, 1], 1)];
+    let graph = traced(&x, |x| Ok([(x[0].tile([1 << 40, 1])? + x[0].tile([1, 1 << 40])?)?.exp()?.sin()?]))?;
+    assert_fails(run(&graph, &x), "overflows");
+    Ok(())
+}
+
 struct Bytes;
 
 impl Backend for Bytes {

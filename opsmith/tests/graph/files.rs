@@ -1,6 +1,6 @@
 //! Saved graphs and the predictor.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use opsmith::{
     Registry,
@@ -99,15 +99,18 @@ fn a_damaged_file_never_panics() {
     let load = |bytes: &[u8]| {
         let path = &folder.path().join("damaged.safetensors");
         fs::write(path, bytes).unwrap();
-        Graph::load(Path::new(path), &registry)
+        Graph::load(path, &registry)
     };
     (0..bytes.len()).step_by(37).for_each(|length| assert_fails(load(&bytes[..length]), "cannot load"));
+    let inputs = [seeded(&[2, 3], 1), Tensor::scalar(1i64)];
     let digits = (8..bytes.len()).filter(|&at| bytes[at].is_ascii_digit());
     for (at, digit) in digits.flat_map(|at| [(at, b'0'), (at, b'1'), (at, b'9')]) {
         let mut damaged = bytes.clone();
         damaged[at] = digit;
         if let Ok(graph) = load(&damaged) {
             graph.verify().unwrap();
+            // Planned but not run, since an edited loop may not end.
+            let _ = Predictor::new(&graph).and_then(|predictor| predictor.executor().prepare(&inputs));
         }
     }
 }

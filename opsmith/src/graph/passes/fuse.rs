@@ -191,7 +191,7 @@ impl<'a> Fuser<'a> {
             return homes;
         }
         let hoards = |site: &Site| {
-            shape.iter().product::<usize>().saturating_mul(result.dtype.size()) >= LARGE_BYTES
+            shape.iter().fold(result.dtype.size(), |bytes, &extent| bytes.saturating_mul(extent)) >= LARGE_BYTES
                 && lifetimes.kernels_before[site.position] > lifetimes.kernels_before[position]
                 && full_size().filter(|id| lifetimes.dies_at[id.0] == Some(position)).count() > 1
         };
