@@ -162,6 +162,8 @@ pub(crate) fn broadcast(threads: usize, work: Work) {
     let panic = helpers.iter().zip(1..).map(|(worker, thread)| worker.join(work, thread)).fold(first, Option::or);
     let unstaffed = helpers.len() + 1..threads;
     drop(workers);
-    panic.into_iter().for_each(|payload| panic::resume_unwind(payload));
+    if let Some(payload) = panic {
+        panic::resume_unwind(payload);
+    }
     unstaffed.for_each(work);
 }
