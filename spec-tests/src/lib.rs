@@ -26,6 +26,7 @@ mod manual {
         layers: "docs/layers.md",
         models: "docs/models.md",
         paddle: "docs/paddle.md",
+        performance: "docs/performance.md",
         spec: "docs/spec.md",
         tensors: "docs/tensors.md",
     }
