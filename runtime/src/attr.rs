@@ -151,6 +151,16 @@ impl<T> Attr<T> {
     }
 }
 
+impl Attr<f64> {
+    /// The same attribute for an op that takes a `Scalar`. A traced tensor is passed on unread.
+    pub fn to_scalar(&self) -> Attr<Scalar> {
+        match self {
+            Self::Known(value) => Attr::Known((*value).into()),
+            Self::Tensor(arg) => Attr::Tensor(arg.clone()),
+        }
+    }
+}
+
 impl Attr<Ints> {
     /// The length of the list, which a traced tensor's shape may give before its values are known.
     pub fn count(&self) -> Result<i64> {

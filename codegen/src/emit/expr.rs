@@ -378,6 +378,7 @@ impl<'a> Function<'a> {
     fn convert(&self, from: &Expr, to: &Ty) -> TokenStream {
         let (receiver, value) = (self.receiver(from), self.value(from));
         match (&from.ty, to) {
+            (Ty::Late(_), Ty::Late(_)) => quote!(#receiver.to_scalar()),
             (Ty::Late(_), _) if to.is_copy() => quote!(*#receiver.known()?),
             (Ty::Late(_), _) => quote!(#receiver.known()?.clone()),
             (Ty::List(_) | Ty::Scalar, Ty::Late(_)) => quote!(rt::Attr::Known(#value)),

@@ -350,6 +350,7 @@ impl<'a> Checker<'a> {
         let through = |expr, middle: &Ty| self.coerce(expr, middle).map(|expr| expr.convert(to.clone()));
         match (&from, to) {
             _ if from == *to => Ok(expr),
+            (Ty::Late(_), _) if from == Ty::Float.late() && *to == Ty::Scalar.late() => Ok(expr.convert(to.clone())),
             (Ty::Late(_), _) if self.place == Place::Rule => Err(mistake(
                 expr.span,
                 "a rule cannot read an attribute that also accepts a tensor",

@@ -167,7 +167,7 @@ impl rt::Op for Sgd {
                     ops::negative(
                         ops::scale(
                             ops::get_tensor_from_selected_rows(&merged)?,
-                            *self.learning_rate.known()?,
+                            self.learning_rate.to_scalar(),
                             0,
                         )?,
                     )?,
