@@ -15,13 +15,15 @@ pub fn reshape(x: &Meta, shape: &[i64]) -> Result<Shape> {
         Argument,
         "`shape` is {shape:?}; expected extents of 0 or more, and at most one -1"
     );
-    let out: Shape = shape.iter().map(|extent| extent.unsigned_abs() as usize).collect();
-    let (count, given) = (x.shape.count(), out.count());
+    let dims = |open: Dim| shape.iter().map(move |&extent| usize::try_from(extent).map_or(open, Dim::new));
+    let (count, given) = (x.shape.count(), dims(ONE).product());
     let misfit = || error!(Shape, "`shape` is {shape:?}; expected one that holds the {count} elements of {}", x.shape);
-    let Some(open) = open else { return count.unify(given).map(|_| out).ok_or_else(misfit) };
+    if open.is_none() {
+        return count.unify(given).map(|_| dims(ONE).collect()).ok_or_else(misfit);
+    }
     let given = given.known()?;
     ensure!(given != 0, Shape, "`shape` is {shape:?}, where -1 could be any extent; expected no 0 beside it");
-    Ok(out.with(open, count.try_map(|count| (count % given == 0).then_some(count / given).ok_or_else(misfit))?))
+    Ok(dims(count.try_map(|count| (count % given == 0).then_some(count / given).ok_or_else(misfit))?).collect())
 }
 
 /// The shape of `like`, which must have as many elements as `x`.
