@@ -1,6 +1,6 @@
 //! From an expression's text to Rust syntax, within limits that keep the parser's recursion shallow.
 
-use proc_macro2::{Group, Ident, TokenStream, TokenTree};
+use proc_macro2::{Group, Ident, Punct, Spacing, TokenStream, TokenTree};
 use syn::{Block, Stmt, ext::IdentExt, parse::Parser};
 
 use crate::{
@@ -33,6 +33,12 @@ pub(super) fn name(ident: &Ident) -> String {
 fn free_keywords(tokens: TokenStream) -> TokenStream {
     let is_syntax = |word: &str| matches!(word, "if" | "else" | "let" | "true" | "false" | "_");
     let free = |token| match token {
+        // The lexer takes the reserved `k#name` for an identifier, but it cannot name anything. No expression holds a `$`.
+        TokenTree::Ident(ident) if ident.to_string().split_once('#').is_some_and(|(prefix, _)| prefix != "r") => {
+            let mut refused = Punct::new('$', Spacing::Alone);
+            refused.set_span(ident.span());
+            refused.into()
+        }
         TokenTree::Ident(ident)
             if let word = ident.to_string()
                 && !word.starts_with("r#")
