@@ -3,14 +3,12 @@
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     cell::Cell,
-    sync::Arc,
 };
 
 use opsmith::{
     Cpu,
     graph::Options,
     nn::{self, AdamW, Init, Module, Optimizer, clip_by_global_norm},
-    runtime::{Backend, DeviceMemory, KernelTable},
 };
 
 use crate::*;
@@ -180,37 +178,9 @@ fn a_size_that_overflows_is_an_error() -> Result<()> {
     Ok(())
 }
 
-struct Bytes;
-
-impl Backend for Bytes {
-    fn name(&self) -> &str {
-        "bytes"
-    }
-
-    fn device_count(&self) -> usize {
-        1
-    }
-
-    fn allocate(&self, _: usize, bytes: usize) -> Result<DeviceMemory> {
-        Ok(Arc::new(vec![0u8; bytes]))
-    }
-
-    fn upload(&self, _: usize, bytes: &[u8]) -> Result<DeviceMemory> {
-        Ok(Arc::new(bytes.to_vec()))
-    }
-
-    fn download(&self, _: usize, memory: &DeviceMemory) -> Result<Vec<u8>> {
-        Ok(memory.downcast_ref::<Vec<u8>>().unwrap().clone())
-    }
-
-    fn synchronize(&self, _: usize) -> Result<()> {
-        Ok(())
-    }
-}
-
 #[test]
 fn a_graph_runs_where_its_inputs_are() -> Result<()> {
-    let device = Device::attach(Arc::new(Bytes), KernelTable::default()).remove(0);
+    let device = plain_device::attach("bytes");
     let (inputs, weight) = (training_inputs(4, 3), seeded(&[], 7).to(&device)?);
     let graph = traced(&inputs, |x| {
         let mut outputs = training_step(x)?;

@@ -4,6 +4,8 @@ mod control;
 mod executor;
 mod files;
 mod passes;
+#[path = "../support/plain_device.rs"]
+mod plain_device;
 mod random_programs;
 mod tracing;
 

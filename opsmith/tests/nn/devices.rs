@@ -1,44 +1,12 @@
-use std::sync::Arc;
-
 use opsmith::{
     nn::{AdamW, Init, Module, Optimizer},
     prelude::*,
-    runtime::{Backend, DeviceMemory, KernelTable},
 };
 
-use crate::{Tagger, assert_close, assert_fails, indices};
-
-/// A device with memory and no kernels.
-struct Plain;
-
-impl Backend for Plain {
-    fn name(&self) -> &str {
-        "plain"
-    }
-
-    fn device_count(&self) -> usize {
-        1
-    }
-
-    fn allocate(&self, _: usize, bytes: usize) -> Result<DeviceMemory> {
-        Ok(Arc::new(vec![0u8; bytes]))
-    }
-
-    fn upload(&self, _: usize, bytes: &[u8]) -> Result<DeviceMemory> {
-        Ok(Arc::new(bytes.to_vec()))
-    }
-
-    fn download(&self, _: usize, memory: &DeviceMemory) -> Result<Vec<u8>> {
-        Ok(memory.downcast_ref::<Vec<u8>>().unwrap().clone())
-    }
-
-    fn synchronize(&self, _: usize) -> Result<()> {
-        Ok(())
-    }
-}
+use crate::{Tagger, assert_close, assert_fails, indices, plain_device};
 
 fn device() -> Device {
-    Device::attach(Arc::new(Plain), KernelTable::default()).remove(0)
+    plain_device::attach("plain")
 }
 
 #[track_caller]

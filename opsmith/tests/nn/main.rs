@@ -6,6 +6,8 @@ mod layers;
 mod lazy;
 mod loading;
 mod optimizers;
+#[path = "../support/plain_device.rs"]
+mod plain_device;
 #[path = "../../examples/train_cnn/shapes.rs"]
 mod shapes;
 mod sparse;
