@@ -68,6 +68,7 @@ pub(crate) const OP: &[Key] = &[
     key("inplace", MapOf(&Text), "Which output may take over which input's buffer."),
     key("intermediate", Names, "Outputs kept for the backward kernel and hidden from callers."),
     key("effect", OneOf(EFFECTS), "What keeps graph passes from merging, dropping or reordering calls."),
+    key("on_error", Text, "The path of a function that gets the error of each call that fails outside a trace."),
     key("inference", Expression, "What replaces the op in an inference graph."),
     key("differentiable", Flag, "`false` if the op has no gradient."),
     key("no_grad", Names, "Inputs that have no gradient."),

@@ -202,6 +202,7 @@ pub(crate) struct Op {
     pub version: u32,
     pub method: bool,
     pub effect: Option<String>,
+    pub on_error: Option<RustPath>,
     pub checks: Vec<Written>,
     pub shapes: Shapes,
     pub output_count: Option<Expr>,

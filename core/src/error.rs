@@ -27,6 +27,8 @@ pub enum ErrorKind {
     Gradient,
     /// A device failed, or tensors are on different ones.
     Device,
+    /// Processes that work together disagree, or one of them failed. Each of them gets this error.
+    Collective,
     /// A file cannot be read or written, or is damaged.
     File,
     /// A shape rule needs an extent, rank or attribute that is not known yet. Inference turns this into an unknown.

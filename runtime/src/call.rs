@@ -113,7 +113,7 @@ fn call_into(
     outputs: &mut Outputs,
 ) -> Result<()> {
     if let Some(Operand::Failed(error)) = operands.iter().find(|operand| matches!(operand, Operand::Failed(_))) {
-        return Err(error.clone());
+        return Err(op.def().fail(error.clone()));
     }
     let resolved = if op.has_tensor_attrs() { Some(rebind(op, Ok)?) } else { None };
     let op = resolved.as_deref().unwrap_or(op);
@@ -133,7 +133,7 @@ fn call_into(
     } else {
         dispatch(op, operands, counts, device, outputs)
     };
-    outcome.map_err(|error| error.in_op(op.def().name))
+    outcome.map_err(|error| op.def().fail(error.in_op(op.def().name)))
 }
 
 /// What the operands of a call are, taken together.

@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use opsmith_core::{DType, DTypeSet, Result, program::Drivers};
+use opsmith_core::{DType, DTypeSet, Error, Result, program::Drivers};
 
 use crate::{Arg, AttrReader, Op, Operand, Value};
 
@@ -221,6 +221,8 @@ pub struct OpDef {
     pub guarded: bool,
     /// What a call does besides computing.
     pub effect: Effect,
+    /// What [`fail`](Self::fail) hands an error to.
+    pub on_error: Option<fn(Error) -> Error>,
     /// Where its gradient comes from.
     pub gradient: Gradient,
     /// Makes the op from its attributes.
@@ -250,6 +252,7 @@ impl OpDef {
             has_inference: false,
             guarded: false,
             effect: Effect::None,
+            on_error: None,
             gradient: Gradient::None,
             builder,
             support,
@@ -260,6 +263,15 @@ impl OpDef {
     /// The op with these attributes, in the order of [`attrs`](Self::attrs). [`Arg::None`] takes the default.
     pub fn build(&'static self, attrs: Vec<Arg>) -> Result<Box<dyn Op>> {
         (self.builder)(&mut AttrReader::new(self, attrs)).map_err(|error| error.in_op(self.name))
+    }
+
+    /// The error that a caller gets for a call that failed with `error`. An op that others wait for tells them here.
+    #[cold]
+    pub fn fail(&self, error: Error) -> Error {
+        match self.on_error {
+            Some(on_error) if !crate::trace::is_active() => on_error(error),
+            _ => error,
+        }
     }
 
     /// How many outputs at the end are hidden from callers.

@@ -61,7 +61,8 @@ impl Registry {
         name: &str,
         args: impl IntoIterator<Item = (&'a str, Arg)>,
     ) -> Result<Vec<T>> {
-        Ok(Named::new(self.get(name)?, args)?.call()?.into_iter().map(T::from).collect())
+        let def = self.get(name)?;
+        Ok(Named::new(def, args).map_err(|error| def.fail(error))?.call()?.into_iter().map(T::from).collect())
     }
 }
 
@@ -119,7 +120,7 @@ impl<T> Named<T> {
 impl Named {
     /// Calls the op.
     pub fn call(self) -> Result<crate::Outputs> {
-        let op = self.def.build(self.attrs)?;
+        let op = self.def.build(self.attrs).map_err(|error| self.def.fail(error))?;
         let operand = |arg| match arg {
             Arg::Tensor(tensor) => Operand::Owned(tensor),
             Arg::Scalar(number) => Operand::Number(number),

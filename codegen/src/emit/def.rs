@@ -153,6 +153,7 @@ impl Entry<'_> {
             flag((op.inference.is_some(), quote!(has_inference))),
             flag((!op.checks.is_empty() || op.identity.is_some(), quote!(guarded))),
             op.effect.as_deref().map(names::type_ident).map(|effect| quote!(effect: rt::Effect::#effect)),
+            op.on_error.as_ref().map(|path| path.item()).map(|item| quote!(on_error: Some(#item))),
             gradient.map(|gradient| quote!(gradient: #gradient)),
         ];
         let (doc, def) = (

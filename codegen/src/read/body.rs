@@ -35,6 +35,7 @@ pub(super) fn op(
         version: fields.text("version", errors).and_then(|text| errors.keep(version(text))).unwrap_or(1),
         method: fields.flag("method", errors).unwrap_or(true),
         effect: fields.text("effect", errors).and_then(|text| errors.keep(one_of(text, "an effect", keys::EFFECTS))),
+        on_error: fields.text("on_error", errors).and_then(|text| errors.keep(rust_path(text, None))),
         checks: fields
             .get("check")
             .map_or(&[][..], |node| node.expressions(errors))

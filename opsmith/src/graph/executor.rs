@@ -14,7 +14,7 @@ use self::plan::Plan;
 pub use self::plan::PlanSummary;
 use super::{Graph, replay};
 use crate::{
-    Cpu, Device, Result, Tensor,
+    Cpu, Device, Error, Result, Tensor,
     runtime::{Data, Value, ensure, trace},
 };
 
@@ -88,13 +88,21 @@ impl Executor {
     fn run_on(&self, slots: &mut Vec<Option<Data>>) -> Result<Vec<Tensor>> {
         if is_for_cpu(slots) && !trace::is_active() {
             let cpu = Cpu::current();
-            return self.plan(&cpu, slots)?.run(&cpu, slots);
+            return self.plan(&cpu, slots).map_err(|error| self.refuse(error))?.run(&cpu, slots);
         }
         let inputs: Vec<Value> = slots.drain(..).flatten().map(Value::from).collect();
-        self.graph.check_inputs(inputs.iter().map(Value::meta))?;
+        self.graph.check_inputs(inputs.iter().map(Value::meta)).map_err(|error| self.refuse(error))?;
         let device = replay::device_of(&inputs);
         let outputs = self.graph.interpret(inputs, self.constants_on(&device)?, &device)?;
         Ok(outputs.into_iter().map(Tensor::from).collect())
+    }
+
+    /// A run that cannot start is a failure of its first op that wants to know of one.
+    fn refuse(&self, error: Error) -> Error {
+        match self.graph.nodes.iter().map(|node| node.op.def()).find(|def| def.on_error.is_some()) {
+            Some(def) => def.fail(error),
+            None => error,
+        }
     }
 
     fn constants_on(&self, device: &Device) -> Result<Vec<Value>> {
