@@ -6,7 +6,7 @@ use opsmith_core::{Cpu, DType, Result, bail};
 use smallvec::SmallVec;
 
 use crate::{
-    Args, Body, Composite, Data, Device, DeviceCall, DeviceTensor, Metas, Op, Operand, Outputs, Value,
+    Args, Body, Composite, Data, Device, DeviceCall, DeviceTensor, Effect, Metas, Op, Operand, Outputs, Value,
     call::{metas, no_view, run_composite, run_on_cpu},
 };
 
@@ -66,7 +66,9 @@ impl Device {
 
     fn fall_back(&self, op: &dyn Op, dtype: DType, operands: &mut [Operand], counts: &[usize]) -> Result<Outputs> {
         let ((attached, _), def) = (self.attached()?, op.def());
-        if attached.fallback_forbidden.load(Relaxed) {
+        // An ordered op acts on the host's world, so the host is where it belongs.
+        let is_fallback = def.effect != Effect::Ordered;
+        if is_fallback && attached.fallback_forbidden.load(Relaxed) {
             let has = match attached.kernels.dtypes(def) {
                 _ if def.body == Body::View => "these strides need a copy, and the backend has no `pack`".to_owned(),
                 dtypes if dtypes.is_empty() => "it has none for this op".to_owned(),
@@ -84,7 +86,10 @@ impl Device {
             }
         }
         let outputs = run_on_cpu(op, &Cpu::current(), dtype, operands, counts)?;
-        *attached.fallbacks.lock().unwrap_or_else(PoisonError::into_inner).entry((def.name, dtype)).or_default() += 1;
+        if is_fallback {
+            let mut fallbacks = attached.fallbacks.lock().unwrap_or_else(PoisonError::into_inner);
+            *fallbacks.entry((def.name, dtype)).or_default() += 1;
+        }
         outputs.into_iter().map(|output| if output.is_sparse() { Ok(output) } else { output.moved_to(self) }).collect()
     }
 }
