@@ -20,3 +20,7 @@
   grad:
     x: 3 * x * x * out_grad
   kernel: cube_grad_halved
+
+- backward_op: announced
+  grad:
+    x: 3 * x * x * out_grad + 0 * announced(out_grad)

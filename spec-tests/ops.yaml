@@ -89,3 +89,13 @@
   infer_meta: shape(x)
   kernel: cube_unless_vectorised
   differentiable: false
+
+- op: announced
+  args: (Tensor x, int copies = 1)
+  dtypes: [float32, float64]
+  check:
+    - copies > 0
+  infer_meta: shape(x)
+  kernel: announced
+  effect: ordered
+  on_error: announce

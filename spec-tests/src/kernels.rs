@@ -41,3 +41,11 @@ pub fn cube_grad<T: Real>(cpu: &Cpu, x: View<T>, out_grad: View<T>, x_grad: Out<
 pub fn cube_grad_halved<T: Real>(cpu: &Cpu, x: View<T>, out_grad: View<T>, x_grad: Out<T>) -> Result<()> {
     slope(cpu, x, out_grad, 1.5, x_grad)
 }
+
+pub fn announce(error: opsmith::Error) -> opsmith::Error {
+    error.context("told")
+}
+
+pub fn announced<T: Real>(cpu: &Cpu, x: View<T>, _copies: i64, out: Out<T>) -> Result<()> {
+    cube(cpu, x, out)
+}

@@ -1,7 +1,11 @@
 //! What a spec gives a crate, and what it refuses.
 
+#[path = "../../opsmith/tests/support/plain_device.rs"]
+mod plain_device;
+
 use opsmith::{
     Arg,
+    graph::{Executor, Graph, Port, cond},
     prelude::*,
     profile::Profiler,
     testing::{assert_allclose, assert_op, check_op},
@@ -83,6 +87,45 @@ fn keywords_are_names() -> Result<()> {
     assert_eq!(first.item::<f32>()?, 8.0);
     let refused = x.r#match(&x, None, 1.0, 0, false, 1).unwrap_err();
     assert_eq!(refused.to_string(), "match: expected `crate > 0`, but `crate` is 0");
+    Ok(())
+}
+
+#[test]
+fn on_error_gets_each_failure_outside_a_trace() -> Result<()> {
+    let (x, registry) = (Tensor::scalar(2.0f32), opsmith::registry().with(spec_tests::OPS)?);
+    let trace = |copies| Graph::trace([Port::like("x", &x)], |inputs| Ok([("y", inputs[0].announced(copies)?)]));
+    let by_name = |name, value: Arg| registry.call::<Tensor>("announced", [("x", x.clone().into()), (name, value)]);
+    let errors = [
+        x.announced(0).err(),
+        Tensor::scalar(1i32).announced(1).err(),
+        spec_tests::ops::announced(x.reshape([2]), 1).err(),
+        by_name("copies", "two".into()).err(),
+        by_name("cookies", 2.into()).err(),
+        Executor::new(&trace(1)?)?.run(&[Tensor::scalar(1i32)]).err(),
+    ];
+    errors.map(|error| error.unwrap().to_string()).iter().for_each(|text| assert_eq!(text.matches("told").count(), 1));
+    assert!(!trace(0).unwrap_err().to_string().contains("told"));
+    Ok(())
+}
+
+#[test]
+fn an_ordered_op_on_a_device_is_no_fallback() -> Result<()> {
+    let device = plain_device::attach("plain");
+    device.forbid_fallback(true);
+    let y = Tensor::scalar(2.0f32).to(&device)?.announced(1)?;
+    assert_eq!((y.device(), y.item::<f32>()?, device.take_fallbacks()), (&device, 8.0, vec![]));
+    Ok(())
+}
+
+#[test]
+fn a_branch_whose_gradient_has_an_effect_differentiates_again() -> Result<()> {
+    let x = Tensor::scalar(2.0f64);
+    let graph = Graph::trace([Port::like("x", &x)], |inputs| {
+        let x = &inputs[0];
+        Ok([("y", cond(&x.greater_than(0.0)?, || x.announced(1), || -x)?)])
+    })?;
+    let second = graph.with_gradients("y", &["x"])?.with_gradients("dy/dx", &["x"])?;
+    assert_eq!(Executor::new(&second)?.run(&[x])?[2].item::<f64>()?, 12.0);
     Ok(())
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::{Control, Flow, effect, regions};
+use super::{Control, Flow, effect, export_effects, regions};
 use crate::{
     Device, Result, Tensor,
     autograd::differentiate,
-    graph::{Graph, Port, passes::remove_dead_code, replay},
+    graph::{Graph, Port, ir, passes::remove_dead_code, replay},
     ops,
     runtime::{Backward, Effect, Value, error, tape},
 };
@@ -20,7 +20,10 @@ pub fn of_switch(op: &Control, cx: &mut Backward) -> Result<()> {
 
     let is_last = !tape::is_recording();
     let branches = regions(op).map(|branch| of_branch(branch, &wanted, &seeded, kept.len(), is_last));
-    let switch = Control::new(Flow::Switch, branches.collect::<Result<_>>()?)?;
+    let mut branches = branches.map(|branch| Ok(ir::Graph::clone(&*branch?))).collect::<Result<Vec<_>>>()?;
+    // A rule may call ops with effects, whose results the next gradient needs in its turn.
+    export_effects(&mut branches)?;
+    let switch = Control::new(Flow::Switch, branches.into_iter().map(|branch| Graph(branch.into())).collect())?;
     let inputs: Vec<_> = [selector].into_iter().chain(operands.clone()).chain(seeds).chain(kept).collect();
     let counts = [1, inputs.len() - 1];
     // An operand stands in for a gradient that is not asked for.
@@ -55,7 +58,7 @@ fn of_branch(branch: &Graph, wanted: &[usize], seeded: &[usize], kept: usize, is
     })?;
 
     let positions: HashMap<_, _> = branch.outputs.iter().map(|&(_, id)| id).zip(0..kept).collect();
-    let mut graph = crate::graph::ir::Graph::clone(&graph);
+    let mut graph = ir::Graph::clone(&graph);
     let mut first_runs = branch.nodes.iter().filter(|node| effect(&*node.op) != Effect::None);
     let mut nodes = Vec::new();
     for node in std::mem::take(&mut graph.nodes) {
