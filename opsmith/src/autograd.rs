@@ -94,3 +94,12 @@ pub fn backward<W: Wrt>(y: Tensor, wrt: W) -> Result<W::Gradients> {
 pub fn backward_seeded<W: Wrt>(y: Tensor, seed: &Tensor, wrt: W) -> Result<W::Gradients> {
     no_grad(|| differentiate(vec![(y, seed.detach())], &wrt.tensors(), true)).map(W::pack)
 }
+
+/// [`backward`], which calls `receive` with each tensor's position in `wrt` and its gradient as soon as that is
+/// finished, while the rest of the pass is still to run. Those that `y` does not depend on come first, as zeros.
+///
+/// `receive` runs in [`no_grad`], and an error from it ends the pass.
+pub fn backward_each(y: Tensor, wrt: impl Wrt, mut receive: impl FnMut(usize, Tensor) -> Result<()>) -> Result<()> {
+    let seed = unit_seed(&y)?.detach();
+    no_grad(|| engine::differentiate_each(vec![(y, seed)], &wrt.tensors(), true, &mut receive))
+}

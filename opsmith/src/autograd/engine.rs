@@ -23,6 +23,9 @@ struct Step {
     asked: SmallVec<[usize; 1]>,
 }
 
+/// Takes the position of a tensor in `wrt`, and its gradient.
+pub(super) type Receiver<'a> = &'a mut dyn FnMut(usize, Tensor) -> Result<()>;
+
 /// The nodes from `oldest` on that `roots` depend on, the oldest first. A loop, so a long chain needs no stack.
 pub(super) fn reachable<'a>(roots: impl Iterator<Item = &'a Edge>, oldest: u64) -> Vec<&'a Arc<Node>> {
     let key = |edge: &'a Edge| Some((edge.node.order(), &edge.node)).filter(|&(order, _)| order >= oldest);
@@ -75,6 +78,29 @@ impl<'a> Pass<'a> {
     fn wants(&self, edge: &Edge) -> bool {
         let is_asked = |step: &Step| step.asked.iter().any(|&position| self.wrt[position].output == edge.output);
         self.find(edge).is_some_and(|at| self.steps[at].runs || is_asked(&self.steps[at]))
+    }
+
+    /// Each position in `wrt`, with the number of steps that are left when the last to add to its gradient has run.
+    /// The one that is finished first comes last.
+    fn finishing_order(&self) -> Vec<(usize, usize)> {
+        let mut order: Vec<_> = (0..self.wrt.len()).map(|position| (self.steps.len(), position)).collect();
+        for (left, step) in self.steps.iter().enumerate().rev() {
+            for edge in step.node.inputs().iter().filter_map(|input| input.edge.as_ref()) {
+                let asked = self.find(edge).map_or(&[][..], |at| &self.steps[at].asked);
+                asked.iter().filter(|&&at| self.wrt[at].output == edge.output).for_each(|&at| order[at].0 = left);
+            }
+        }
+        order.sort_unstable();
+        order
+    }
+
+    /// The finished gradient at `position` in `wrt`. The pass keeps it only if it still has a use for it.
+    fn hand_over(&mut self, position: usize) -> Option<Tensor> {
+        let edge = self.wrt[position];
+        let at = self.find(edge)?;
+        let Step { gradients, runs, asked, .. } = &mut self.steps[at];
+        asked.retain(|other| *other != position);
+        if *runs || !asked.is_empty() { gradients[edge.output].clone() } else { gradients[edge.output].take() }
     }
 
     fn accumulate(&mut self, edge: &Edge, gradient: Tensor) -> Result<()> {
@@ -140,6 +166,21 @@ fn conform(mut gradient: Tensor, of: &Outline) -> Result<Tensor> {
 
 /// The gradient in each of `wrt` of the sum of the roots, each weighted by its seed.
 pub(crate) fn differentiate(roots: Vec<(Tensor, Tensor)>, wrt: &[&Tensor], consume: bool) -> Result<Vec<Tensor>> {
+    let mut results = vec![None; wrt.len()];
+    differentiate_each(roots, wrt, consume, &mut |position, gradient| {
+        results[position] = Some(gradient);
+        Ok(())
+    })?;
+    Ok(results.into_iter().flatten().collect())
+}
+
+/// [`differentiate`], which hands each gradient to `receive` as soon as nothing more can be added to it.
+pub(super) fn differentiate_each(
+    roots: Vec<(Tensor, Tensor)>,
+    wrt: &[&Tensor],
+    consume: bool,
+    receive: Receiver,
+) -> Result<()> {
     let edges = wrt.iter().enumerate().map(|(position, tensor)| {
         let why = if tensor.dtype().is_differentiable() {
             "call `requires_grad` on it before it is used"
@@ -165,17 +206,15 @@ pub(crate) fn differentiate(roots: Vec<(Tensor, Tensor)>, wrt: &[&Tensor], consu
             pass.accumulate(edge, conform(seed, &edge.node.outputs()[edge.output])?)?;
         }
     }
-    let mut results = vec![None; wrt.len()];
-    while let Some(Step { node, gradients, runs, asked }) = pass.steps.pop() {
+    let mut unfinished = pass.finishing_order();
+    loop {
+        while let Some((_, position)) = unfinished.pop_if(|&mut (left, _)| left == pass.steps.len()) {
+            receive(position, pass.hand_over(position).map_or_else(|| ops::zeros_like(wrt[position]), Ok)?)?;
+        }
+        let Some(Step { node, gradients, runs, .. }) = pass.steps.pop() else { return Ok(()) };
         pass.orders.pop();
-        asked.into_iter().for_each(|position| results[position] = gradients[pass.wrt[position].output].clone());
         if runs && gradients.iter().any(Option::is_some) {
             pass.propagate(&node, gradients, consume)?;
         }
     }
-    results
-        .into_iter()
-        .zip(wrt)
-        .map(|(gradient, &tensor)| gradient.map_or_else(|| ops::zeros_like(tensor), Ok))
-        .collect()
 }

@@ -1,6 +1,6 @@
 use std::thread;
 
-use opsmith::{prelude::*, testing::assert_allclose};
+use opsmith::{autograd::backward_each, prelude::*, testing::assert_allclose};
 
 use crate::{assert_fails, vector};
 
@@ -141,5 +141,28 @@ fn a_chain_of_a_million_ops_needs_no_stack() -> Result<()> {
     let chain = || (0..1_000_000).try_fold(x.clone(), |y, _| y + &x);
     drop(chain()?);
     assert_eq!(backward(chain()?, [&x])?[0].item::<f64>()?, 1_000_001.0);
+    Ok(())
+}
+
+#[test]
+fn each_gradient_is_handed_over_as_soon_as_it_is_finished() -> Result<()> {
+    let [early, tied, late, unused] = [2.0f64, 3.0, 5.0, 7.0].map(|value| Tensor::scalar(value).requires_grad());
+    let hidden = ((&early * &tied)? * &tied)?;
+    let mut seen = Vec::new();
+    backward_each((&hidden * &late)?, [&early, &tied, &late, &unused, &hidden, &late], |position, gradient| {
+        seen.push((position, gradient.item::<f64>()?));
+        Ok(())
+    })?;
+    assert_eq!(seen, [(3, 0.0), (5, 18.0), (4, 5.0), (2, 18.0), (1, 60.0), (0, 45.0)]);
+
+    // The pass fails at an op with no gradient, and what it finished before that has arrived.
+    let (mut positions, y) = (Vec::new(), (early.floor_divide(2.0)? * &late)?);
+    let outcome = backward_each(y, [&early, &late], |position, _| {
+        positions.push(position);
+        Ok(())
+    });
+    assert_fails(outcome, &["floor_divide"]);
+    assert_eq!(positions, [1]);
+    assert_fails(backward_each(early.exp()?, [&early], |_, gradient| gradient.reshape([2]).map(drop)), &["reshape"]);
     Ok(())
 }
