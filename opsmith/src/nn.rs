@@ -39,7 +39,7 @@ pub use self::{
     load::Leniency,
     module::{Mode, Module, Visitor},
     norms::{BatchNorm, LayerNorm},
-    optimizer::{Optimizer, clip_by_global_norm},
+    optimizer::{Optimizer, Peers, clip_by_global_norm},
     param::Param,
     rules::{AdamW, Momentum, Progress, Rule, Sgd},
 };

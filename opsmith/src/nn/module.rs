@@ -139,6 +139,11 @@ pub trait Module {
         self.members().iter().for_each(|(_, param)| param.set_trainable(true));
     }
 
+    /// Marks every member as [sharded](Param::is_sharded).
+    fn mark_sharded(&self) {
+        self.members().iter().for_each(|(_, param)| param.set_sharded(true));
+    }
+
     /// Moves every member to `device`.
     fn to(&self, device: &Device) -> Result<()> {
         self.members().iter().try_for_each(|(name, param)| param.move_to(device).map_err(about(name)))

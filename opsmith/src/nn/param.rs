@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use opsmith_runtime::{bail, ensure};
+use opsmith_runtime::{Data, Dense, Value, bail, ensure};
 
 use crate::{Device, Meta, Result, Tensor, autograd::no_grad};
 
@@ -31,6 +31,7 @@ struct Slot {
     content: Content,
     device: Device,
     role: Role,
+    is_sharded: bool,
 }
 
 impl Slot {
@@ -49,13 +50,16 @@ impl Slot {
         }
     }
 
-    /// The value, for an op to overwrite. One on a device stays too, since a backend may refuse the op.
-    fn take(&mut self) -> Result<Tensor> {
-        let tensor = self.get()?.detach();
-        if tensor.device().is_cpu() {
+    /// The value, for an op to overwrite if `in_place`. One that no op could overwrite stays too, to outlast a failure.
+    fn take(&mut self, in_place: bool) -> Result<Tensor> {
+        let mut data = Value::from(self.get()?).into_data();
+        if let (true, Data::Dense(dense)) = (in_place, &mut data) {
             self.content = Content::Taken;
+            if !Arc::get_mut(dense).is_some_and(Dense::is_writable) {
+                self.store(Value::from(data.clone()).into());
+            }
         }
-        Ok(tensor)
+        Ok(Tensor::from(Value::from(data)).detach())
     }
 }
 
@@ -70,11 +74,12 @@ pub struct Param {
 
 impl Param {
     pub(super) fn lazy(meta: Meta, device: Device, role: Role, recipe: Recipe) -> Self {
-        Self { meta, slot: Arc::new(Mutex::new(Slot { content: Content::Lazy(recipe), device, role })) }
+        let slot = Slot { content: Content::Lazy(recipe), device, role, is_sharded: false };
+        Self { meta, slot: Arc::new(Mutex::new(slot)) }
     }
 
     fn holding(tensor: Tensor, role: Role) -> Self {
-        let mut slot = Slot { content: Content::Taken, device: tensor.device().clone(), role };
+        let mut slot = Slot { content: Content::Taken, device: tensor.device().clone(), role, is_sharded: false };
         slot.store(tensor.detach());
         Self { meta: tensor.meta().clone(), slot: Arc::new(Mutex::new(slot)) }
     }
@@ -144,6 +149,17 @@ impl Param {
         }
     }
 
+    /// Whether each of the [`Peers`](super::Peers) holds its own part of a larger tensor here. Otherwise, as at first,
+    /// the value is replicated: they all hold the same.
+    pub fn is_sharded(&self) -> bool {
+        self.slot().is_sharded
+    }
+
+    /// Marks the value as [sharded](Self::is_sharded) or replicated.
+    pub fn set_sharded(&self, is_sharded: bool) {
+        self.slot().is_sharded = is_sharded;
+    }
+
     /// The value, which a lazy parameter makes now.
     pub fn get(&self) -> Result<Tensor> {
         self.slot().get()
@@ -193,18 +209,18 @@ impl Param {
         mem::replace(&mut self.slot().content, content)
     }
 
-    /// Replaces the value with `f` of it. `f` gets the only handle that the model has, so it can work in place.
-    pub(super) fn update(&self, f: impl FnOnce(Tensor) -> Result<Tensor>) -> Result<()> {
+    /// Replaces the value with `f` of it. With `in_place`, `f` gets the only handle that the model has.
+    pub(super) fn update(&self, in_place: bool, f: impl FnOnce(Tensor) -> Result<Tensor>) -> Result<()> {
         // Locked throughout, so that no other thread sees the gap.
         let mut slot = self.slot();
-        let updated = f(slot.take()?)?;
+        let updated = f(slot.take(in_place)?)?;
         slot.store(updated);
         Ok(())
     }
 
-    /// Gives up the value until the next [`store`](Self::store).
-    pub(super) fn take(&self) -> Result<Tensor> {
-        self.slot().take()
+    /// The value, which with `in_place` is given up until the next [`store`](Self::store).
+    pub(super) fn take(&self, in_place: bool) -> Result<Tensor> {
+        self.slot().take(in_place)
     }
 
     /// Replaces the value with `f` of it: now, or when a lazy one is made.

@@ -18,8 +18,16 @@ pub trait Rule: Send + Sync + 'static {
     /// The names of the tensors that it keeps for each parameter. They have its shape, and start as zeros.
     fn slots(&self) -> &'static [&'static str];
 
-    /// The new parameter and slots. `grad` may be a SelectedRows. To work in place, pass the tensors on by value.
+    /// The new parameter and slots. `grad` may be a SelectedRows.
     fn update(&self, param: Tensor, grad: Tensor, slots: Vec<Tensor>, at: &Progress) -> Result<(Tensor, Vec<Tensor>)>;
+
+    /// Whether [`update`](Self::update) gets the only handles to the parameter and the slots, so that it overwrites
+    /// those that it passes on by value. By default the model keeps them too, and so loses nothing to a failure.
+    ///
+    /// Return `true` only if the rule cannot fail in a step where it succeeds on one number, which is tried first.
+    fn works_in_place(&self) -> bool {
+        false
+    }
 }
 
 fn unpack<const N: usize>(slots: Vec<Tensor>) -> Result<[Tensor; N]> {
@@ -33,6 +41,10 @@ pub struct Sgd;
 impl Rule for Sgd {
     fn slots(&self) -> &'static [&'static str] {
         &[]
+    }
+
+    fn works_in_place(&self) -> bool {
+        true
     }
 
     fn update(&self, param: Tensor, grad: Tensor, slots: Vec<Tensor>, at: &Progress) -> Result<(Tensor, Vec<Tensor>)> {
@@ -58,6 +70,10 @@ impl Default for Momentum {
 impl Rule for Momentum {
     fn slots(&self) -> &'static [&'static str] {
         &["momentum_buffer"]
+    }
+
+    fn works_in_place(&self) -> bool {
+        true
     }
 
     fn update(&self, param: Tensor, grad: Tensor, slots: Vec<Tensor>, at: &Progress) -> Result<(Tensor, Vec<Tensor>)> {
@@ -89,6 +105,10 @@ impl Default for AdamW {
 impl Rule for AdamW {
     fn slots(&self) -> &'static [&'static str] {
         &["exp_avg", "exp_avg_sq"]
+    }
+
+    fn works_in_place(&self) -> bool {
+        true
     }
 
     fn update(&self, param: Tensor, grad: Tensor, slots: Vec<Tensor>, at: &Progress) -> Result<(Tensor, Vec<Tensor>)> {

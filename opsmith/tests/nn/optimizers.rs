@@ -1,5 +1,6 @@
 use opsmith::{
-    nn::{self, AdamW, Init, Module, Momentum, Optimizer, Param, Rule, Sgd},
+    Error,
+    nn::{self, AdamW, Init, Module, Momentum, Optimizer, Param, Peers, Progress, Rule, Sgd},
     prelude::*,
 };
 
@@ -157,5 +158,68 @@ fn with_state_steps_a_copy() -> Result<()> {
     assert_eq!(snapshot(&both), before);
     step()?;
     assert_eq!(snapshot(&both), after.iter().map(crate::bytes).collect::<Vec<_>>());
+    Ok(())
+}
+
+/// Momentum that fails from its second step on: for any tensor if it works in place, and otherwise for a vector.
+struct Brittle {
+    in_place: bool,
+}
+
+impl Rule for Brittle {
+    fn slots(&self) -> &'static [&'static str] {
+        &["velocity"]
+    }
+
+    fn works_in_place(&self) -> bool {
+        self.in_place
+    }
+
+    fn update(&self, param: Tensor, grad: Tensor, slots: Vec<Tensor>, at: &Progress) -> Result<(Tensor, Vec<Tensor>)> {
+        let fails = at.step.item::<i64>()? > 1 && (self.in_place || param.dims()?.len() == 1);
+        let (param, slots) = Momentum::default().update(param, grad, slots, at)?;
+        Ok((if fails { param.reshape([7])? } else { param }, slots))
+    }
+}
+
+#[test]
+fn an_update_that_fails_loses_nothing() -> Result<()> {
+    for in_place in [false, true] {
+        let x = Param::new(random(&[5], 0));
+        let optimizer = Optimizer::new(&x, Brittle { in_place }, 0.1)?;
+        optimizer.apply(vec![random(&[5], 1)])?;
+        let before = snapshot(&(&x, &optimizer));
+        assert_fails(optimizer.apply(vec![random(&[5], 2)]), &["reshape"]);
+        assert_eq!(snapshot(&(&x, &optimizer)), before);
+    }
+    Ok(())
+}
+
+/// Three peers whose data and shards are all the same.
+struct Triplets;
+
+impl Peers for Triplets {
+    fn gradients(&self, loss: Tensor, params: &[(&str, &Param)]) -> Result<Vec<Tensor>> {
+        backward(loss, params.iter().map(|(_, param)| param.get()).collect::<Result<Vec<_>>>()?)
+    }
+
+    fn sum(&self, x: Tensor) -> Result<Tensor> {
+        x * 3
+    }
+
+    fn fail(&self, error: Error) -> Error {
+        error.context("told the others")
+    }
+}
+
+#[test]
+fn clipping_counts_every_peers_shard_and_one_replica() -> Result<()> {
+    let model = [0f32; 2].map(|value| Param::new(Tensor::scalar(value)));
+    model[1].mark_sharded();
+    let optimizer = Optimizer::new(&model, Sgd, 1.0)?.clip_norm(1.0).with_peers(Triplets);
+    optimizer.step((model[0].get()? + model[1].get()?)?)?;
+    model.state()?.iter().for_each(|value| assert_close(value, &Tensor::scalar(-0.5f32)));
+    assert_fails(optimizer.step(Tensor::scalar(0f32)), &["told the others", "not tracked"]);
+    assert_fails(optimizer.apply(vec![]), &["told the others", "0 gradients"]);
     Ok(())
 }
