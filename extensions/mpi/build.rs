@@ -1,0 +1,5 @@
+//! Generates the ops.
+
+fn main() {
+    opsmith_codegen::build();
+}
