@@ -52,6 +52,19 @@
     - {x: [3, 4], axis: 1}
     - {x: []}
 
+- op: all_gather_uneven
+  family: collective
+  doc: Joins every rank's `x` along the first axis, whose extent may differ among them.
+  args: (Tensor x)
+  dtypes: [all]
+  check:
+    - rank(x) >= 1
+  infer_meta: with_dim(shape(x), 0, by_kernel())
+  kernel: all_gather_uneven
+  effect: ordered
+  on_error: share_error
+  differentiable: false
+
 - op: alltoall
   family: collective
   doc: >-

@@ -4,6 +4,7 @@ use opsmith::{
     DType, Device, Error, Result, Tensor,
     autograd::{backward, backward_each},
     nn::{Module, Param, Peers},
+    ops::{row_indices, scale, selected_rows, to_dense},
     runtime::trace,
 };
 
@@ -51,10 +52,13 @@ impl DataParallel {
         Self { bucket_bytes }
     }
 
-    /// Sorts the replicated parameters into buckets, from the last, whose gradient a backward pass tends to finish first.
+    /// Sorts the parameters into buckets, from the last, whose gradient a backward pass tends to finish first.
     fn buckets(&self, params: &[(&str, &Param)]) -> Vec<Bucket> {
         let mut buckets: Vec<Bucket> = Vec::new();
-        for (position, (_, param)) in params.iter().enumerate().rev().filter(|(_, (_, param))| !param.is_sharded()) {
+        for (position, (_, param)) in params.iter().enumerate().rev() {
+            if Route::of(param) != Route::Bucket {
+                continue;
+            }
             let (kind, count) = ((param.meta().dtype, param.device()), param.shape().iter().product::<usize>());
             let has_room = |bucket: &&mut Bucket| (bucket.count() + count) * kind.0.size() <= self.bucket_bytes;
             match buckets.iter_mut().rfind(|bucket| bucket.kind == kind).filter(has_room) {
@@ -75,10 +79,9 @@ impl DataParallel {
         }
         let (buckets, mut gradients, mut started) = (self.buckets(params), vec![None; params.len()], Vec::new());
         backward_each(loss, targets, |position, gradient| {
-            gradients[position] = Some(match params[position].1 {
-                // The collectives' own gradients have summed it over the ranks.
-                param if param.is_sharded() => opsmith::ops::scale(gradient, 1.0 / ranks as f64, 0)?,
-                _ if gradient.is_sparse() => opsmith::ops::to_dense(gradient)?,
+            gradients[position] = Some(match Route::of(params[position].1) {
+                Route::None => scale(gradient, 1.0 / ranks as f64, 0)?,
+                Route::Bucket if gradient.is_sparse() => to_dense(gradient)?,
                 _ => gradient,
             });
             // In order, so that ranks whose passes differ still send the same bucket next.
@@ -98,8 +101,48 @@ impl DataParallel {
                 start = end as i64;
             }
         }
-        Ok(gradients.into_iter().flatten().collect())
+        let finish = |(gradient, (_, param)): (Tensor, &(&str, &Param))| match Route::of(param) {
+            Route::Rows => average_rows(&gradient, ranks),
+            _ => Ok(gradient),
+        };
+        gradients.into_iter().flatten().zip(params).map(finish).collect()
     }
+}
+
+/// How a parameter's gradient reaches the other ranks. It follows from the parameter, since the ranks must agree on it
+/// even where their gradients differ in kind.
+#[derive(PartialEq)]
+enum Route {
+    /// It does not: the gradients of the collectives that used this shard have summed it over the ranks.
+    None,
+    Bucket,
+    Rows,
+}
+
+impl Route {
+    fn of(param: &Param) -> Self {
+        if param.is_sharded() {
+            Self::None
+        } else if param.has_sparse_gradient() && param.shape().len() == 2 && param.device().is_cpu() {
+            Self::Rows
+        } else {
+            Self::Bucket
+        }
+    }
+}
+
+/// The mean of the ranks' gradients of a table, as a SelectedRows. One is dense if its rank did not look anything up, or
+/// used the table in another way too.
+fn average_rows(gradient: &Tensor, ranks: usize) -> Result<Tensor> {
+    let (rows, values) = if gradient.is_sparse() {
+        let merged = gradient.merge_selected_rows()?;
+        (row_indices(&merged)?, merged.get_tensor_from_selected_rows()?)
+    } else {
+        let rows = gradient.not_equal(0)?.any([1], false)?.nonzero()?.flatten(0, 1)?;
+        (rows.clone(), gradient.index_select(rows, 0)?)
+    };
+    let (rows, values) = (ops::all_gather_uneven(rows)?, ops::all_gather_uneven(values)?);
+    selected_rows(rows, scale(values, 1.0 / ranks as f64, 0), gradient)
 }
 
 impl Peers for DataParallel {

@@ -103,6 +103,25 @@ pub fn all_gather<T: Element>(cpu: &Cpu, x: View<T>, axis: i64, out: Out<T>) -> 
     })
 }
 
+/// Two calls, since the result must be allocated between them, and that may fail.
+pub fn all_gather_uneven<T: Element>(cpu: &Cpu, x: View<T>, out: LateOut<T>) -> Result<()> {
+    const OP: &str = "all_gather_uneven";
+    let (own, mut heights) = ([x.shape()[0] as i64], vec![0; world()?.size()]);
+    let mut shape = Extents::from_slice(x.shape());
+    collective::<T>(OP, format_args!(""), &shape[1..], |session| {
+        algorithms::alltoall(session, |_| &own, &mut heights)
+    })?;
+    shape[0] = heights.iter().fold(0, |sum: usize, &height| sum.saturating_add(height as usize));
+    collective::<T>(OP, format_args!("heights = {heights:?}"), &shape, |session| {
+        let (x, mut rest) = (packed::<T>(cpu, x)?, out.allocate(&shape)?.into_slice());
+        let width = rest.len().checked_div(shape[0]).unwrap_or(0);
+        let mut parts: Vec<_> =
+            heights.iter().filter_map(|&rows| rest.split_off_mut(..rows as usize * width)).collect();
+        parts[session.rank()].copy_from_slice(&x);
+        session.exchange(|_| &x, parts.into_iter().enumerate())
+    })
+}
+
 pub fn alltoall<T: Element>(cpu: &Cpu, x: View<T>, split_axis: i64, concat_axis: i64, out: Out<T>) -> Result<()> {
     let split = resolve_axis("split_axis", split_axis, x.rank())?;
     let concat = resolve_axis("concat_axis", concat_axis, x.rank())?;

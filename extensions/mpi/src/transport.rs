@@ -146,9 +146,9 @@ impl Line {
             }
         }
         drop(inside);
-        let started = Instant::now();
-        while !self.is_complete() {
-            match started.elapsed() {
+        let mut started = None;
+        while !self.requests.is_empty() && !self.is_complete() {
+            match started.get_or_insert_with(Instant::now).elapsed() {
                 waited if waited < PATIENCE / 10 => std::hint::spin_loop(),
                 waited if waited < PATIENCE || wait == Wait::ForData => thread::yield_now(),
                 waited => thread::sleep(LONGEST_SLEEP.min(waited / 16)),

@@ -158,6 +158,7 @@ impl Embedding {
 
     /// Makes the gradient a SelectedRows, which holds only the rows that were looked up.
     pub fn sparse(self) -> Self {
+        self.weight.set_sparse_gradient(true);
         Self { sparse: true, ..self }
     }
 

@@ -32,6 +32,7 @@ struct Slot {
     device: Device,
     role: Role,
     is_sharded: bool,
+    is_sparse: bool,
 }
 
 impl Slot {
@@ -74,12 +75,18 @@ pub struct Param {
 
 impl Param {
     pub(super) fn lazy(meta: Meta, device: Device, role: Role, recipe: Recipe) -> Self {
-        let slot = Slot { content: Content::Lazy(recipe), device, role, is_sharded: false };
+        let slot = Slot { content: Content::Lazy(recipe), device, role, is_sharded: false, is_sparse: false };
         Self { meta, slot: Arc::new(Mutex::new(slot)) }
     }
 
     fn holding(tensor: Tensor, role: Role) -> Self {
-        let mut slot = Slot { content: Content::Taken, device: tensor.device().clone(), role, is_sharded: false };
+        let mut slot = Slot {
+            content: Content::Taken,
+            device: tensor.device().clone(),
+            role,
+            is_sharded: false,
+            is_sparse: false,
+        };
         slot.store(tensor.detach());
         Self { meta: tensor.meta().clone(), slot: Arc::new(Mutex::new(slot)) }
     }
@@ -158,6 +165,16 @@ impl Param {
     /// Marks the value as [sharded](Self::is_sharded) or replicated.
     pub fn set_sharded(&self, is_sharded: bool) {
         self.slot().is_sharded = is_sharded;
+    }
+
+    /// Whether its gradient is expected to be a SelectedRows, which tells [`Peers`](super::Peers) how to send it.
+    pub fn has_sparse_gradient(&self) -> bool {
+        self.slot().is_sparse
+    }
+
+    /// Says whether to [expect a sparse gradient](Self::has_sparse_gradient). It changes no result.
+    pub fn set_sparse_gradient(&self, is_sparse: bool) {
+        self.slot().is_sparse = is_sparse;
     }
 
     /// The value, which a lazy parameter makes now.

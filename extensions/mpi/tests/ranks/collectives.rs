@@ -66,6 +66,12 @@ fn check(world: &World, all: &[Tensor], device: &Device) -> Result<()> {
     if dims.is_empty() {
         same(x.all_gather(0)?, ops::stack(all, 0)?)?;
     }
+    if let Some(&height) = dims.first() {
+        // Rank 0 has no rows.
+        let front = |x: &Tensor, rank: usize| x.slice([0], [0], [(height * rank / 2) as i64], [1]);
+        let fronts = all.iter().zip(0..).map(|(x, rank)| front(x, rank)).collect::<Result<Vec<_>>>()?;
+        same(front(&x, rank)?.all_gather_uneven()?, ops::concat(&fronts, 0)?)?;
+    }
     for axis in axes.clone() {
         same(x.all_gather(axis - dims.len() as i64)?, ops::concat(all, axis)?)?;
         cuts().try_for_each(|split| same(x.alltoall(split, axis)?, transposed(all, [split, axis], rank)?))?;

@@ -2,7 +2,7 @@
 
 use opsmith::{
     graph::{Executor, Graph, Port},
-    nn::{Init, Linear, Module, Optimizer, Param, Sgd},
+    nn::{Embedding, Init, Linear, Module, Optimizer, Param, Sgd},
     prelude::*,
     testing::assert_allclose,
 };
@@ -98,6 +98,37 @@ fn check_mixed_dtypes(world: &World) -> Result<()> {
     Ok(())
 }
 
+/// Rank 0 looks up rows 1, 1 and 2 of a table. Rank 1 looks up row 2, leaves the table unused, or reads row 3 densely.
+fn check_sparse(world: &World) -> Result<()> {
+    let table = Embedding::new(&mut Init::new(0), 4, 1)?.sparse();
+    let model = (&table, Param::new(Tensor::scalar(0f32)));
+    let optimizer = Optimizer::new(&model, Sgd, 1.0)?.with_peers(DataParallel::new(&model)?);
+    let look_up = |rows: &[i64]| table.forward(&Tensor::from_slice(rows, [rows.len()])?);
+    let uses: [(&dyn Fn() -> Result<Tensor>, _); 3] = [
+        (&|| look_up(&[2]), [0.0, 1.0, 1.0, 0.0]),
+        (&|| model.1.get(), [0.0, 1.0, 0.5, 0.0]),
+        (&|| table.weight.get()?.slice([0], [3], [4], [1]), [0.0, 1.0, 0.5, 0.5]),
+    ];
+    for (other, expected) in uses {
+        let gradient = || {
+            let y = if world.rank() == 0 { look_up(&[1, 1, 2]) } else { other() };
+            Result::<_>::Ok(optimizer.gradients(y?.sum([], false)?)?.remove(0))
+        };
+        let state = model.state()?;
+        let graph = Graph::trace([Port::like("table", &state[0]), Port::like("other", &state[1])], |inputs| {
+            Ok([("gradient", model.with_state(inputs, gradient)?.0)])
+        })?;
+        for gradient in [gradient()?, Executor::new(&graph)?.run(&state)?.remove(0)] {
+            assert!(gradient.is_sparse() && !ops::row_indices(&gradient)?.to_vec::<i64>()?.contains(&0));
+            assert_eq!(gradient.to_dense()?.to_vec::<f32>()?, expected);
+        }
+        table.weight.set_sparse_gradient(false);
+        assert_eq!(gradient()?.to_vec::<f32>()?, expected);
+        table.weight.set_sparse_gradient(true);
+    }
+    Ok(())
+}
+
 fn check_failures(world: &World) -> Result<()> {
     let (is_odd, x) = (world.rank() == 1, small_numbers(&[2, 4], DType::Float32, world.rank())?);
     let other = Linear::new(&mut Init::new(0), 4, 4 + world.rank())?;
@@ -144,5 +175,7 @@ fn check_failures(world: &World) -> Result<()> {
 
 #[test]
 fn buckets_overlap_the_backward_pass_and_outlast_failures() {
-    on_ranks(2, |world| [check_overlap, check_mixed_dtypes, check_failures].iter().try_for_each(|check| check(world)));
+    on_ranks(2, |world| {
+        [check_overlap, check_mixed_dtypes, check_sparse, check_failures].iter().try_for_each(|check| check(world))
+    });
 }

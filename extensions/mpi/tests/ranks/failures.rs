@@ -43,6 +43,8 @@ fn every_rank_gets_the_error_and_carries_on() {
         check(world, || scatter(&large), || scatter(&empty), &["shape", "[0]"]);
         check(world, || sum().map(drop), || world.barrier(), &["barrier"]);
 
+        check(world, || x.all_gather_uneven(), || large.all_gather_uneven(), &["shape", "[2]"]);
+
         let failed = "rank 2 failed";
         check(world, sum, || x.cast(DType::Int32)?.all_reduce(Mean), &[failed, "mean"]);
         check(world, sum, || x.broadcast(3), &[failed, "`root` is 3"]);
