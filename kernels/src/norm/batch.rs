@@ -246,7 +246,9 @@ impl Batch {
             moments[0] = given.map_or_else(guess, |given| given[c]);
         }
         for _ in 0..2 {
-            let centers = self.spread(cpu, |c| [T::Wide::of(moments[c][0])])?;
+            // Around an infinite guess the sums would be NaN, and not infinite.
+            let is_usable = |center: &f64| center.is_finite() || given.is_some();
+            let centers = self.spread(cpu, |c| [T::Wide::of(Some(moments[c][0]).filter(is_usable).unwrap_or(0.0))])?;
             let (sums, mut is_close) = (self.sums(cpu, inputs, &centers)?, true);
             for (c, (moments, &[first, second, sum, dot])) in moments.iter_mut().zip(&*sums).enumerate() {
                 let center: f64 = centers[c * self.repeats()].into();
