@@ -53,9 +53,13 @@
   grad:
     x: -out_grad * rsqrt((1 - x) * (1 + x))
 
+# `1 / (1 + x^2)`, from numbers that are at most 1, so that no derivative of it overflows.
 - backward_op: atan
+  let:
+    is_far: abs(x) > 1
+    weight: square(reciprocal(where(is_far, x, 1)))
   grad:
-    x: out_grad / (1 + square(x))
+    x: out_grad * weight / (weight + square(where(is_far, 1, x)))
 
 - backward_op: sinh
   grad:
@@ -69,9 +73,10 @@
   grad:
     x: out_grad * conj(1 - square(out))
 
+# Beyond 40 this is 0 in every dtype, and the derivatives of the square could overflow.
 - backward_op: erf
   grad:
-    x: out_grad * exp(-square(x)) * 1.1283791670955126
+    x: out_grad * exp(-square(clip(x, -40, 40))) * 1.1283791670955126
 
 - backward_op: sigmoid
   grad:
@@ -101,9 +106,10 @@
   grad:
     x: -out_grad
 
+# `2 * x` could overflow where the gradient does not.
 - backward_op: square
   grad:
-    x: out_grad * (2 * conj(x))
+    x: scale(out_grad * conj(x), 2)
 
 - backward_op: sign
   grad:
@@ -131,14 +137,16 @@
   grad:
     x: out_grad * gelu_slope(x, approximate)
 
+# Beyond 40 this is 0 in every dtype, and the powers of `x` could overflow.
 - backward_op: gelu_slope
   grad:
     x: |-
-      let z = square(x);
+      let near = clip(cast(x, wide(dtype(x))), -40, 40);
+      let z = square(near);
       if approximate {
-          let u = x * (1.5957691216057308 + 0.07135481627260025 * z);
+          let u = near * (1.5957691216057308 + 0.07135481627260025 * z);
           let slope = 1.5957691216057308 + 0.21406444881780074 * z;
-          let bend = 2 * slope + 0.4281288976356015 * z - x * square(slope) * tanh(0.5 * u);
+          let bend = 2 * slope + 0.4281288976356015 * z - near * square(slope) * tanh(0.5 * u);
           out_grad * sigmoid(u) * sigmoid(-u) * bend
       } else {
           out_grad * 0.3989422804014327 * exp(-0.5 * z) * (2 - z)
@@ -725,6 +733,16 @@
           let next = map(range(3), |axis| if axis == i { orders[axis] + 1 } else { orders[axis] });
           weights[i] * grid_sample_partial(x, grid, next, mode, padding_mode, align_corners)
       }))
+
+# Where `x` is clipped, `direction` has length 1, so its product with `x` is the norm and squares nothing.
+- backward_op: clip_by_norm
+  let:
+    values: cast(x, wide(dtype(x)))
+    grad: cast(out_grad, wide(dtype(x)))
+    direction: scale(if is_half(x) { clip_by_norm(values, max_norm) } else { out }, 1 / max_norm)
+    excess: scale(sum(direction * values), 1 / max_norm)
+  grad:
+    x: (grad - direction * where(excess >= 1, sum(grad * direction), 0)) / clip(excess, 1)
 
 - backward_op: selected_rows
   grad:

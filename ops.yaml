@@ -434,7 +434,7 @@
 
 - op: real
   family: elementwise
-  doc: Takes the real part.
+  doc: Takes the real part. An eager call on the CPU returns a view.
   args: (Tensor x)
   dtypes: [complex]
   types: {out: real}
@@ -445,7 +445,7 @@
 
 - op: imag
   family: elementwise
-  doc: Takes the imaginary part.
+  doc: Takes the imaginary part. An eager call on the CPU returns a view.
   args: (Tensor x)
   dtypes: [complex]
   types: {out: real}
@@ -2161,9 +2161,17 @@
   dtypes: [float]
   check:
     - max_norm > 0
+  infer_meta: shape(x)
+  kernel: optim::clip_by_norm
+  # Only squares of float64 can overflow. They are then summed again, in larger units.
   composite: |
     let excess = clip(sum(relative_square(x, max_norm)), 1);
-    cast(x * cast(rsqrt(excess), wide(dtype(x))), dtype(x))
+    let factor = if dtype(x) == float64 {
+        where(isinf(excess), rsqrt(sum(relative_square(x * 1e-160, max_norm))) * 1e-160, rsqrt(excess))
+    } else {
+        rsqrt(excess)
+    };
+    cast(x * cast(factor, wide(dtype(x))), dtype(x))
   sparse: |
     let merged = merge_selected_rows(x);
     selected_rows(row_indices(merged), clip_by_norm(get_tensor_from_selected_rows(merged), max_norm), x)

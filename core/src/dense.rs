@@ -8,6 +8,7 @@ use crate::{
     ensure, error,
     layout::{self, Geometry, Placement, Strides},
     match_dtype,
+    program::Part,
 };
 
 /// What keeps a tensor's memory alive.
@@ -19,6 +20,13 @@ enum Owner {
     Foreign(#[expect(dead_code, reason = "held for its drop")] Box<dyn Send + Sync>),
     /// The tensor that this one views, which is never a view itself.
     Base(Arc<Dense>),
+}
+
+impl Owner {
+    #[inline]
+    fn of_view(base: &Arc<Dense>) -> Self {
+        Self::Base(Arc::clone(if let Self::Base(root) = &base.owner { root } else { base }))
+    }
 }
 
 /// A strided tensor in CPU memory. Views share the memory of their base, and nothing writes to shared memory.
@@ -85,6 +93,17 @@ impl Dense {
         Ok(share(dtype, shape, None, (buffer.as_ptr(), len, true), Owner::Buffer(buffer)))
     }
 
+    /// [`allocate_shared`](Self::allocate_shared) with the shape of `like`, which needs few checks.
+    #[inline(always)]
+    pub fn allocate_like(dtype: DType, like: &Self) -> Result<Arc<Self>> {
+        if !like.contiguous || dtype != like.dtype() {
+            return Self::allocate_shared(dtype, &like.meta.shape);
+        }
+        let buffer = Buffer::new(dtype, like.len)?;
+        let memory = (buffer.as_ptr(), like.len, true);
+        Ok(share(dtype, &like.meta.shape, Some(&like.strides), memory, Owner::Buffer(buffer)))
+    }
+
     #[inline]
     fn row_major(meta: Meta, first: *mut u8, len: usize, owner: Owner) -> Self {
         Self { strides: layout::row_major(meta.shape.extents()), meta, first, len, contiguous: true, owner }
@@ -113,9 +132,11 @@ impl Dense {
     /// Gives back the `Vec` of [`from_vec`](Self::from_vec), in the order of memory, if the tensor alone holds it and
     /// has as many elements. Otherwise the tensor is returned.
     pub fn into_vec<T: Element>(mut self: Arc<Self>) -> Result<Vec<T>, Arc<Self>> {
-        let len = self.len;
+        let (len, dtype) = (self.len, self.dtype());
         let data = match Arc::get_mut(&mut self).and_then(Self::sole_owner) {
-            Some((Owner::Vec(data), held)) if held == len => data.downcast_mut().map(std::mem::take),
+            Some((Owner::Vec(data), held)) if held == len && dtype == T::DTYPE => {
+                data.downcast_mut().map(std::mem::take)
+            }
             _ => None,
         };
         data.ok_or(self)
@@ -163,9 +184,19 @@ impl Dense {
     /// [`place`](Self::place) into an `Arc`.
     pub fn place_shared(base: &Arc<Self>, shape: &Shape, placement: &Placement) -> Result<Arc<Self>> {
         let view = base.view().place(known(shape)?, placement)?;
-        let root = Arc::clone(if let Owner::Base(root) = &base.owner { root } else { base });
         let memory = (view.as_ptr().cast_mut(), view.len(), view.is_contiguous());
-        Ok(share(base.dtype(), shape, Some(&placement.strides), memory, Owner::Base(root)))
+        Ok(share(base.dtype(), shape, Some(&placement.strides), memory, Owner::of_view(base)))
+    }
+
+    /// A view of one part of each complex number in `base`.
+    pub fn part(base: &Arc<Self>, part: Part) -> Result<Arc<Self>> {
+        ensure!(base.dtype().is_complex(), DType, "the tensor is {}; expected a complex dtype", base.dtype());
+        let dtype = base.dtype().real();
+        // The strides of an empty tensor and of an axis of extent 1 are arbitrary.
+        let strides: Strides = base.strides.iter().map(|stride| stride.wrapping_mul(2)).collect();
+        let first = base.first.wrapping_add(if base.is_empty() { 0 } else { part as usize * dtype.size() });
+        let memory = (first, base.len, layout::is_row_major(base.shape(), &strides));
+        Ok(share(dtype, &base.meta.shape, Some(&strides), memory, Owner::of_view(base)))
     }
 
     /// The dtype and shape.

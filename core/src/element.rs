@@ -100,8 +100,9 @@ fn float(value: impl Into<f64>) -> Scalar {
     Scalar::Float(value.into())
 }
 
-/// Truncates to `f32` and sets the last bit if anything was lost. Rounding that to a half type gives what rounding
-/// the exact value would, where rounding to nearest twice may not.
+/// Truncates to 13 significant bits and sets the last if anything was lost. Rounding that to a half type gives what
+/// rounding the exact value would, where rounding to nearest twice may not. So few bits fit a subnormal `f32` too,
+/// down to where `bfloat16` gives 0.
 #[inline(always)]
 pub fn round_to_odd(value: Scalar) -> f32 {
     let exact = match value {
@@ -109,10 +110,9 @@ pub fn round_to_odd(value: Scalar) -> f32 {
         Scalar::Int(int) if int.unsigned_abs() >> 53 != 0 => (int & !0xfff | i64::from(int & 0xfff != 0) << 11) as f64,
         other => f64::from_scalar(other),
     };
-    let nearest = exact as f32;
-    let inexact = f64::from(nearest) != exact && !exact.is_nan();
-    let overshot = f64::from(nearest).abs() > exact.abs();
-    f32::from_bits((nearest.to_bits() - u32::from(overshot)) | u32::from(inexact))
+    const LOST: u64 = (1 << 40) - 1;
+    let bits = exact.to_bits();
+    f64::from_bits((bits | ((bits & LOST) + LOST)) & !LOST) as f32
 }
 
 #[cfg(test)]
@@ -128,6 +128,20 @@ mod tests {
             assert_eq!((sign * just_past_a_tie).cast::<bf16>().cast::<i64>(), sign * ((1 << 60) + (1 << 53)));
             assert_eq!((sign * (just_past_a_tie - 1)).cast::<bf16>().cast::<i64>(), sign << 60);
         }
+        // Just either side of each tie, from the subnormals to the threshold of overflow.
+        fn check_ties<H: Element>(from_bits: fn(u16) -> H, infinity: u16) {
+            let value = |bits: u16| from_bits(bits).cast::<f64>();
+            for bits in 0..infinity {
+                let gap =
+                    if bits + 1 == infinity { value(bits) - value(bits - 1) } else { value(bits + 1) - value(bits) };
+                let tie = value(bits) + gap / 2.0;
+                let rounded = [tie.next_down(), tie, tie.next_up()].map(Element::cast::<H>);
+                assert_eq!(rounded, [bits, bits + bits % 2, bits + 1].map(from_bits));
+            }
+        }
+        check_ties(f16::from_bits, f16::INFINITY.to_bits());
+        check_ties(bf16::from_bits, bf16::INFINITY.to_bits());
+        assert!(f64::from_bits(f64::INFINITY.to_bits() + 1).cast::<f16>().is_nan());
         assert_eq!(1e300f64.cast::<bf16>(), bf16::INFINITY);
         assert_eq!((-1e-300f64).cast::<bf16>().to_bits(), bf16::NEG_ZERO.to_bits());
     }

@@ -26,7 +26,7 @@ pub use error::{Error, ErrorKind, Result, nearest_name};
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
 pub use out::{Allocate, AnyOut, InOut, LateOut, Out};
-pub use scalar::Scalar;
+pub use scalar::{Scalar, ScalarField};
 pub use shape::{Dim, Kind, MAX_RANK, Meta, Shape, resolve_axes, resolve_axis};
 pub use view::{AnyView, View};
 

@@ -88,17 +88,31 @@ impl Params {
     }
 }
 
-/// Computes `count` elements from contiguous inputs into a contiguous output that overlaps none of them.
-pub type Loop = unsafe fn(&Params, inputs: &Pointers, out: *mut u8, count: usize) -> Result<()>;
+/// Computes `count` elements of a step from contiguous inputs into a contiguous output that overlaps none of them.
+pub type Loop = unsafe fn(&Step, inputs: &Pointers, out: *mut u8, count: usize) -> Result<()>;
+
+/// One of the two real numbers that make up a complex one, in the order of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// The real part.
+    Real,
+    /// The imaginary part.
+    Imaginary,
+}
 
 /// One functor's loop, compiled for one dtype and instruction set.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
     run: Loop,
+    converting: Option<Loop>,
     params: Params,
-    inputs: &'static [DType],
+    inputs: [DType; MAX_ARITY],
+    arity: u8,
+    /// A bit for each operand that is one element for all lanes.
+    uniform: u8,
     output: DType,
     cost: u16,
+    part: Option<Part>,
 }
 
 impl Step {
@@ -106,16 +120,73 @@ impl Step {
     ///
     /// # Safety
     /// `run` must be sound on this processor for these `params` and any valid elements of these dtypes, and must write
-    /// only valid elements.
+    /// only valid elements. There may be at most [`MAX_ARITY`] inputs.
     #[inline]
-    pub unsafe fn new(run: Loop, params: Params, inputs: &'static [DType], output: DType, cost: u16) -> Self {
-        Self { run, params, inputs, output, cost }
+    pub unsafe fn new(run: Loop, params: Params, inputs: &[DType], output: DType, cost: u16) -> Self {
+        let (arity, inputs) = (inputs.len() as u8, std::array::from_fn(|i| inputs.get(i).copied().unwrap_or(output)));
+        Self { run, converting: None, params, inputs, arity, uniform: 0, output, cost, part: None }
+    }
+
+    /// The step with the loop that [`on_stored`](Self::on_stored) and [`on_uniform`](Self::on_uniform) switch to.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new), with a half type in the place of any `float32` of the step that the loop is given.
+    /// Of an operand that [is uniform](Self::is_uniform), it may read one element only.
+    #[inline]
+    pub unsafe fn with_converting_loop(self, converting: Option<Loop>) -> Self {
+        Self { converting, ..self }
+    }
+
+    /// The same step on values that are stored as these dtypes: half types where it has `float32`. It then widens and
+    /// rounds them in registers. `None` if it has no loop for that.
+    #[inline]
+    pub fn on_stored(&self, inputs: &[DType], output: DType) -> Option<Self> {
+        let fits = |own: DType, stored: DType| own == stored || own == stored.wide();
+        let all_fit = inputs.len() == self.inputs().len()
+            && fits(self.output, output)
+            && self.inputs.iter().zip(inputs).all(|(&own, &stored)| fits(own, stored));
+        let run = self.converting.filter(|_| all_fit)?;
+        let inputs = std::array::from_fn(|i| inputs.get(i).copied().unwrap_or(output));
+        Some(Self { run, inputs, output, ..*self })
+    }
+
+    /// The same step, with the first element of a `float32` or half operand in every lane. `None` if it has no loop for that.
+    #[inline]
+    pub fn on_uniform(&self, operand: usize) -> Option<Self> {
+        let run = self
+            .converting
+            .filter(|_| self.inputs().get(operand).is_some_and(|dtype| dtype.wide() == DType::Float32))?;
+        Some(Self { run, uniform: self.uniform | 1 << operand, ..*self })
+    }
+
+    /// Whether the step reads only the first element of this operand.
+    #[inline]
+    pub fn is_uniform(&self, operand: usize) -> bool {
+        self.uniform >> operand & 1 == 1
+    }
+
+    /// Marks a step whose result is this part of its complex operand, so that a view can take its place.
+    #[inline]
+    pub fn selecting(self, part: Part) -> Self {
+        Self { part: Some(part), ..self }
+    }
+
+    /// What [`selecting`](Self::selecting) has marked.
+    #[inline]
+    pub fn selects(&self) -> Option<Part> {
+        self.part
+    }
+
+    /// The functor's fields.
+    #[inline]
+    pub fn params(&self) -> &Params {
+        &self.params
     }
 
     /// The dtype of each operand.
     #[inline]
-    pub fn inputs(&self) -> &'static [DType] {
-        self.inputs
+    pub fn inputs(&self) -> &[DType] {
+        &self.inputs[..self.arity.into()]
     }
 
     /// The dtype of the result.
@@ -133,12 +204,12 @@ impl Step {
     /// Runs the loop.
     ///
     /// # Safety
-    /// There must be `count` valid elements of the step's dtypes at each input, and room for as many at `out`, which
-    /// must overlap no input.
+    /// There must be `count` valid elements of the step's dtypes at each input, or one at a uniform input, and room for
+    /// `count` at `out`, which must overlap no input.
     #[inline]
     pub unsafe fn run(&self, inputs: &Pointers, out: *mut u8, count: usize) -> Result<()> {
         // SAFETY: the caller's promise and that of `new` are all that a loop needs.
-        unsafe { (self.run)(&self.params, inputs, out, count) }
+        unsafe { (self.run)(self, inputs, out, count) }
     }
 }
 
@@ -174,7 +245,7 @@ impl Node {
         match self {
             Self::Input(_) | Self::Constant(_) => &[],
             Self::Convert(from) => std::slice::from_ref(from),
-            Self::Apply(step, operands) => &operands[..step.inputs.len()],
+            Self::Apply(step, operands) => &operands[..step.inputs().len()],
         }
     }
 }
@@ -231,10 +302,10 @@ impl Program {
     /// Applies `step` to `operands`, each converted to the dtype that the step takes.
     #[inline]
     pub fn apply(&mut self, step: Step, operands: &[Reg]) -> Result<Reg> {
-        let arity = step.inputs.len();
+        let arity = step.inputs().len();
         ensure!(operands.len() == arity, Argument, "the functor takes {arity} operands, but got {}", operands.len());
         let mut converted = [Reg::default(); MAX_ARITY];
-        for ((slot, &operand), &dtype) in converted.iter_mut().zip(operands).zip(step.inputs) {
+        for ((slot, &operand), &dtype) in converted.iter_mut().zip(operands).zip(step.inputs()) {
             *slot = self.convert(operand, dtype);
         }
         Ok(self.push(Node::Apply(step, converted), step.output))

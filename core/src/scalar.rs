@@ -31,6 +31,12 @@ impl Scalar {
         Ok(value)
     }
 
+    /// The number as the field of a functor that computes in `T`, with the checks of [`to`](Self::to).
+    #[inline]
+    pub fn to_field<T: Element, F: ScalarField<T>>(self) -> Result<F> {
+        Ok(F::choose(self, self.to()?))
+    }
+
     /// The nearest value of `dtype`, with the checks of [`to`](Self::to).
     pub fn to_dtype(self, dtype: DType) -> Result<Self> {
         crate::match_dtype!(dtype, T => Ok(self.to::<T>()?.to_scalar()))
@@ -57,6 +63,26 @@ impl Scalar {
             Self::Float(value) => value != 0.0,
             Self::Complex(z) => z.re != 0.0 || z.im != 0.0,
         }
+    }
+}
+
+/// What a functor that computes in `T` may keep a `Scalar` attribute as: a `T`, or the [`Scalar`] before it is rounded.
+pub trait ScalarField<T> {
+    /// One of the two.
+    fn choose(given: Scalar, rounded: T) -> Self;
+}
+
+impl<T: Element> ScalarField<T> for T {
+    #[inline]
+    fn choose(_: Scalar, rounded: T) -> T {
+        rounded
+    }
+}
+
+impl<T: Element> ScalarField<T> for Scalar {
+    #[inline]
+    fn choose(given: Scalar, _: T) -> Self {
+        given
     }
 }
 

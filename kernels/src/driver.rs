@@ -4,4 +4,5 @@ pub mod convert;
 pub mod copy;
 pub mod functor;
 pub mod fuse;
+pub(crate) mod splat;
 pub mod stream;

@@ -1,6 +1,8 @@
 //! What the optimizers and SelectedRows need besides other ops.
 
-use crate::prelude::*;
+use opsmith_core::program::{Program, Source, Step};
+
+use crate::{driver::fuse, functors::Scale, prelude::*};
 
 /// `x + alpha * y`
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +19,52 @@ impl<T: Real> Functor<(T, T)> for AddScaled {
     fn apply(&self, (x, y): (T, T)) -> T {
         x + T::of(self.alpha) * y
     }
+}
+
+/// The square of a multiple of `x`, in `f64`.
+#[derive(Clone, Copy)]
+struct ScaledSquare(f64);
+
+impl<T: Real> Functor<T> for ScaledSquare {
+    type Out = f64;
+
+    #[inline(always)]
+    fn apply(&self, x: T) -> f64 {
+        let scaled = self.0 * x.into();
+        scaled * scaled
+    }
+}
+
+/// Scales `x` down to an L2 norm of `max_norm`, if its own is greater.
+pub fn clip_by_norm<T: Float>(cpu: &Cpu, x: View<T>, max_norm: f64, out: Out<T>) -> Result<()> {
+    let elements = packed::<T>(cpu, x)?;
+    let x = View::new(&elements, x.shape())?.erase();
+    let sum_of_squares = |unit: f64| -> Result<f64> {
+        let (mut sum, step) = ([0.0], Functor::<T::Wide>::lower(ScaledSquare(unit / max_norm), cpu));
+        run_steps(cpu, x, &[step], Out::new(&mut sum, &[])?.erase()).map(|()| sum[0])
+    };
+    let (excess, unit) = match sum_of_squares(1.0)? {
+        f64::INFINITY => {
+            let unit = math::power_of_two(-600);
+            (sum_of_squares(unit)?, unit)
+        }
+        excess => (math::at_least(excess, 1.0), 1.0),
+    };
+    let times = |factor: f64| Functor::<T::Wide>::lower(Scale { scale: T::Wide::of(factor), bias: T::Wide::ZERO }, cpu);
+    match unit / excess.sqrt() {
+        factor if num_traits::Float::is_normal(T::Wide::of(factor)) => run_steps(cpu, x, &[times(factor)], out.erase()),
+        // The factor underflows, though the results need not.
+        _ => run_steps(cpu, x, &[times(unit.sqrt() / excess.sqrt().sqrt()); 2], out.erase()),
+    }
+}
+
+/// Applies `steps` to `x` in turn, and stores the result in `out`, or sums it if that is smaller.
+fn run_steps(cpu: &Cpu, x: AnyView, steps: &[Step], out: AnyOut) -> Result<()> {
+    let mut program = Program::default();
+    let input = program.input(0, x.dtype());
+    let result = steps.iter().try_fold(input, |value, &step| program.apply(step, &[value]))?;
+    let result = program.convert(result, out.dtype());
+    fuse::run_summing(cpu, &program, x.shape(), &[Source::View(x)], &mut [(result, out)])
 }
 
 /// Sorts `rows`, and sums the rows of `values` that have the same index, in the order that they came.

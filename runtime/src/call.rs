@@ -5,8 +5,6 @@ mod cpu;
 mod signature;
 mod small;
 
-use std::sync::Arc;
-
 use opsmith_core::{Cpu, DType, Dense, Meta, Result, bail, ensure, error};
 use smallvec::SmallVec;
 
@@ -51,27 +49,22 @@ impl<T> Flat<T> {
 
 /// Calls `op`. Each declared input has its count of `operands`; those given by value may be overwritten.
 pub fn call(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Result<Outputs> {
-    match small::call(op, operands, counts) {
-        Some(out) => Ok(Outputs::from_iter([Data::Dense(out).into()])),
-        None => call_on(op, operands, counts, &Device::CPU),
-    }
+    let Some(out) = small::call(op, operands, counts) else { return call_on(op, operands, counts, &Device::CPU) };
+    let mut outputs = Outputs::new();
+    outputs.push(Data::Dense(out).into());
+    Ok(outputs)
 }
 
 /// [`call`] for an op with one output.
 #[inline]
 pub fn call_one(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Result<Value> {
-    // Apart, so that the short way hands its result over in a register.
-    #[inline(never)]
-    fn short(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Option<Arc<Dense>> {
-        small::call(op, operands, counts)
-    }
     fn general(op: &dyn Op, operands: &mut [Operand], counts: &[usize]) -> Result<Value> {
         let mut outputs = Outputs::new();
         call_into(op, operands, counts, &Device::CPU, &mut outputs)?;
         outputs.truncate(1);
         outputs.pop().ok_or_else(|| error!(Argument, "the op gave no output"))
     }
-    short(op, operands, counts).map_or_else(|| general(op, operands, counts), |out| Ok(Data::Dense(out).into()))
+    small::call(op, operands, counts).map_or_else(|| general(op, operands, counts), |out| Ok(Data::Dense(out).into()))
 }
 
 /// The outputs of an op that has `N`.

@@ -132,9 +132,9 @@ impl Entry<'_> {
                 let label = format!("`{}`", attr.name);
                 let named = quote!(map_err(|error| error.context(#label)));
                 let value = match attr.ty.plain() {
-                    Ty::Scalar => quote!(#place.to::<#element>().#named?),
+                    Ty::Scalar => quote!(#place.to_field::<#element, _>().#named?),
                     Ty::Optional(inner) if **inner == Ty::Scalar => {
-                        quote!(#place.map(rt::Scalar::to::<#element>).transpose().#named?)
+                        quote!(#place.map(rt::Scalar::to_field::<#element, _>).transpose().#named?)
                     }
                     _ => self.attr_for_rust(attr, path),
                 };

@@ -1551,8 +1551,21 @@ impl rt::Op for Atan {
     fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
+        let is_far = rt::Shared::new(|| ops::greater_than(ops::abs(&x)?, 1));
+        let weight = rt::Shared::new(|| ops::square(
+            ops::reciprocal(ops::r#where(is_far.get()?, &x, 1)?)?,
+        ));
         if cx.wants(0) {
-            cx.set(0, ops::divide(out_grad, ops::add(1, ops::square(x)?)?)?);
+            cx.set(
+                0,
+                ops::divide(
+                    ops::multiply(out_grad, weight.get()?)?,
+                    ops::add(
+                        weight.get()?,
+                        ops::square(ops::r#where(is_far.get()?, 1, &x)?)?,
+                    )?,
+                )?,
+            );
         }
         Ok(())
     }
@@ -1997,7 +2010,24 @@ impl rt::Op for Erf {
             cx.set(
                 0,
                 ops::multiply(
-                    ops::multiply(out_grad, ops::exp(ops::negative(ops::square(x)?)?)?)?,
+                    ops::multiply(
+                        out_grad,
+                        ops::exp(
+                            ops::negative(
+                                ops::square(
+                                    ops::clip(
+                                        x,
+                                        rt::Attr::<
+                                            Option<rt::Scalar>,
+                                        >::Known(Some(rt::Scalar::from(-40))),
+                                        rt::Attr::<
+                                            Option<rt::Scalar>,
+                                        >::Known(Some(rt::Scalar::from(40))),
+                                    )?,
+                                )?,
+                            )?,
+                        )?,
+                    )?,
                     1.1283791670955126,
                 )?,
             );
@@ -2879,7 +2909,7 @@ impl rt::Op for Square {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
-            cx.set(0, ops::multiply(out_grad, ops::multiply(2, ops::conj(x)?)?)?);
+            cx.set(0, ops::scale(ops::multiply(out_grad, ops::conj(x)?)?, 2, 0)?);
         }
         Ok(())
     }
@@ -3774,10 +3804,15 @@ impl rt::Op for GeluSlope {
         let x = cx.one::<Tensor>(0)?;
         let out_grad = cx.output_grad::<Tensor>(0)?;
         if cx.wants(0) {
-            let z = ops::square(&x)?;
+            let near = ops::clip(
+                ops::cast(&x, rt::DType::wide(rt::expr::dtype(x.meta())))?,
+                rt::Attr::<Option<rt::Scalar>>::Known(Some(rt::Scalar::from(-40))),
+                rt::Attr::<Option<rt::Scalar>>::Known(Some(rt::Scalar::from(40))),
+            )?;
+            let z = ops::square(&near)?;
             if self.approximate {
                 let u = ops::multiply(
-                    &x,
+                    &near,
                     ops::add(
                         1.5957691216057308,
                         ops::multiply(0.07135481627260025, &z)?,
@@ -3793,7 +3828,7 @@ impl rt::Op for GeluSlope {
                         ops::multiply(0.4281288976356015, &z)?,
                     )?,
                     ops::multiply(
-                        ops::multiply(&x, ops::square(&slope)?)?,
+                        ops::multiply(&near, ops::square(&slope)?)?,
                         ops::tanh(ops::multiply(0.5, &u)?)?,
                     )?,
                 )?;
@@ -4872,7 +4907,7 @@ impl rt::Op for Conj {
     }
 }
 
-/// Takes the real part.
+/// Takes the real part. An eager call on the CPU returns a view.
 ///
 /// `real(Tensor x) -> out`
 ///
@@ -4911,7 +4946,7 @@ impl Real {
     }
 }
 
-/// Takes the real part.
+/// Takes the real part. An eager call on the CPU returns a view.
 ///
 /// `real(Tensor x) -> out`
 ///
@@ -4983,7 +5018,7 @@ impl rt::Op for Real {
     }
 }
 
-/// Takes the imaginary part.
+/// Takes the imaginary part. An eager call on the CPU returns a view.
 ///
 /// `imag(Tensor x) -> out`
 ///
@@ -5022,7 +5057,7 @@ impl Imag {
     }
 }
 
-/// Takes the imaginary part.
+/// Takes the imaginary part. An eager call on the CPU returns a view.
 ///
 /// `imag(Tensor x) -> out`
 ///
@@ -5393,11 +5428,11 @@ impl rt::Op for Scale {
                             scale: self
                                 .scale
                                 .known()?
-                                .to::<u8>()
+                                .to_field::<u8, _>()
                                 .map_err(|error| error.context("`scale`"))?,
                             bias: self
                                 .bias
-                                .to::<u8>()
+                                .to_field::<u8, _>()
                                 .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
@@ -5412,11 +5447,11 @@ impl rt::Op for Scale {
                             scale: self
                                 .scale
                                 .known()?
-                                .to::<i8>()
+                                .to_field::<i8, _>()
                                 .map_err(|error| error.context("`scale`"))?,
                             bias: self
                                 .bias
-                                .to::<i8>()
+                                .to_field::<i8, _>()
                                 .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
@@ -5431,11 +5466,11 @@ impl rt::Op for Scale {
                             scale: self
                                 .scale
                                 .known()?
-                                .to::<i16>()
+                                .to_field::<i16, _>()
                                 .map_err(|error| error.context("`scale`"))?,
                             bias: self
                                 .bias
-                                .to::<i16>()
+                                .to_field::<i16, _>()
                                 .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
@@ -5450,11 +5485,11 @@ impl rt::Op for Scale {
                             scale: self
                                 .scale
                                 .known()?
-                                .to::<i32>()
+                                .to_field::<i32, _>()
                                 .map_err(|error| error.context("`scale`"))?,
                             bias: self
                                 .bias
-                                .to::<i32>()
+                                .to_field::<i32, _>()
                                 .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
@@ -5469,11 +5504,11 @@ impl rt::Op for Scale {
                             scale: self
                                 .scale
                                 .known()?
-                                .to::<i64>()
+                                .to_field::<i64, _>()
                                 .map_err(|error| error.context("`scale`"))?,
                             bias: self
                                 .bias
-                                .to::<i64>()
+                                .to_field::<i64, _>()
                                 .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
@@ -5488,11 +5523,11 @@ impl rt::Op for Scale {
                             scale: self
                                 .scale
                                 .known()?
-                                .to::<f32>()
+                                .to_field::<f32, _>()
                                 .map_err(|error| error.context("`scale`"))?,
                             bias: self
                                 .bias
-                                .to::<f32>()
+                                .to_field::<f32, _>()
                                 .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
@@ -5507,11 +5542,11 @@ impl rt::Op for Scale {
                             scale: self
                                 .scale
                                 .known()?
-                                .to::<f64>()
+                                .to_field::<f64, _>()
                                 .map_err(|error| error.context("`scale`"))?,
                             bias: self
                                 .bias
-                                .to::<f64>()
+                                .to_field::<f64, _>()
                                 .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
@@ -5526,11 +5561,11 @@ impl rt::Op for Scale {
                             scale: self
                                 .scale
                                 .known()?
-                                .to::<rt::C64>()
+                                .to_field::<rt::C64, _>()
                                 .map_err(|error| error.context("`scale`"))?,
                             bias: self
                                 .bias
-                                .to::<rt::C64>()
+                                .to_field::<rt::C64, _>()
                                 .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
@@ -5545,11 +5580,11 @@ impl rt::Op for Scale {
                             scale: self
                                 .scale
                                 .known()?
-                                .to::<rt::C128>()
+                                .to_field::<rt::C128, _>()
                                 .map_err(|error| error.context("`scale`"))?,
                             bias: self
                                 .bias
-                                .to::<rt::C128>()
+                                .to_field::<rt::C128, _>()
                                 .map_err(|error| error.context("`bias`"))?,
                         },
                         cpu,
@@ -5724,7 +5759,7 @@ impl rt::Op for Pow {
                             y: self
                                 .y
                                 .known()?
-                                .to::<f32>()
+                                .to_field::<f32, _>()
                                 .map_err(|error| error.context("`y`"))?,
                         },
                         cpu,
@@ -5739,7 +5774,7 @@ impl rt::Op for Pow {
                             y: self
                                 .y
                                 .known()?
-                                .to::<f64>()
+                                .to_field::<f64, _>()
                                 .map_err(|error| error.context("`y`"))?,
                         },
                         cpu,
@@ -5926,7 +5961,7 @@ impl rt::Op for PowDerivative {
                             y: self
                                 .y
                                 .known()?
-                                .to::<f32>()
+                                .to_field::<f32, _>()
                                 .map_err(|error| error.context("`y`"))?,
                             order: self.order,
                         },
@@ -5942,7 +5977,7 @@ impl rt::Op for PowDerivative {
                             y: self
                                 .y
                                 .known()?
-                                .to::<f64>()
+                                .to_field::<f64, _>()
                                 .map_err(|error| error.context("`y`"))?,
                             order: self.order,
                         },
@@ -6156,13 +6191,13 @@ impl rt::Op for Clip {
                             min: self
                                 .min
                                 .known()?
-                                .map(rt::Scalar::to::<u8>)
+                                .map(rt::Scalar::to_field::<u8, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
-                                .map(rt::Scalar::to::<u8>)
+                                .map(rt::Scalar::to_field::<u8, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`max`"))?,
                         },
@@ -6178,13 +6213,13 @@ impl rt::Op for Clip {
                             min: self
                                 .min
                                 .known()?
-                                .map(rt::Scalar::to::<i8>)
+                                .map(rt::Scalar::to_field::<i8, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
-                                .map(rt::Scalar::to::<i8>)
+                                .map(rt::Scalar::to_field::<i8, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`max`"))?,
                         },
@@ -6200,13 +6235,13 @@ impl rt::Op for Clip {
                             min: self
                                 .min
                                 .known()?
-                                .map(rt::Scalar::to::<i16>)
+                                .map(rt::Scalar::to_field::<i16, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
-                                .map(rt::Scalar::to::<i16>)
+                                .map(rt::Scalar::to_field::<i16, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`max`"))?,
                         },
@@ -6222,13 +6257,13 @@ impl rt::Op for Clip {
                             min: self
                                 .min
                                 .known()?
-                                .map(rt::Scalar::to::<i32>)
+                                .map(rt::Scalar::to_field::<i32, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
-                                .map(rt::Scalar::to::<i32>)
+                                .map(rt::Scalar::to_field::<i32, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`max`"))?,
                         },
@@ -6244,13 +6279,13 @@ impl rt::Op for Clip {
                             min: self
                                 .min
                                 .known()?
-                                .map(rt::Scalar::to::<i64>)
+                                .map(rt::Scalar::to_field::<i64, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
-                                .map(rt::Scalar::to::<i64>)
+                                .map(rt::Scalar::to_field::<i64, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`max`"))?,
                         },
@@ -6266,13 +6301,13 @@ impl rt::Op for Clip {
                             min: self
                                 .min
                                 .known()?
-                                .map(rt::Scalar::to::<f32>)
+                                .map(rt::Scalar::to_field::<f32, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
-                                .map(rt::Scalar::to::<f32>)
+                                .map(rt::Scalar::to_field::<f32, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`max`"))?,
                         },
@@ -6288,13 +6323,13 @@ impl rt::Op for Clip {
                             min: self
                                 .min
                                 .known()?
-                                .map(rt::Scalar::to::<f64>)
+                                .map(rt::Scalar::to_field::<f64, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`min`"))?,
                             max: self
                                 .max
                                 .known()?
-                                .map(rt::Scalar::to::<f64>)
+                                .map(rt::Scalar::to_field::<f64, _>)
                                 .transpose()
                                 .map_err(|error| error.context("`max`"))?,
                         },
@@ -10053,7 +10088,7 @@ impl Tensor {
         ops::conj(self)
     }
 
-    /// Takes the real part.
+    /// Takes the real part. An eager call on the CPU returns a view.
     ///
     /// `real(Tensor x) -> out`
     ///
@@ -10063,7 +10098,7 @@ impl Tensor {
         ops::real(self)
     }
 
-    /// Takes the imaginary part.
+    /// Takes the imaginary part. An eager call on the CPU returns a view.
     ///
     /// `imag(Tensor x) -> out`
     ///

@@ -842,6 +842,15 @@ impl ClipByNorm {
     ) -> rt::Result<()> {
         rt::run_into(self, cpu, &[x.into()], &[1], &mut [rt::Slot::Ready(out.into())])
     }
+
+    fn launch<T: rt::Element>(
+        &self,
+        mut call: rt::KernelCall,
+        kernel: fn(&rt::Cpu, rt::View<T>, f64, rt::Out<T>) -> rt::Result<()>,
+    ) -> rt::Result<()> {
+        let out = call.out()?;
+        kernel(call.cpu, call.one(0)?, self.max_norm, out)
+    }
 }
 
 /// Scales `x` down so that its L2 norm is at most `max_norm`. Duplicate rows of a SelectedRows are summed first.
@@ -868,11 +877,21 @@ pub static CLIP_BY_NORM_DEF: rt::OpDef = rt::OpDef {
     ],
     outputs: &[rt::OutputDef::new("out")],
     dtypes: rt::DTypeSet::FLOAT,
-    body: rt::Body::Composite,
+    body: rt::Body::Kernel,
     composite: rt::Composite::General,
+    has_shape_rule: true,
     has_sparse: true,
     guarded: true,
-    gradient: rt::Gradient::Composite,
+    gradient: rt::Gradient::Rule(rt::Rule {
+        reads: &[
+            rt::Reads {
+                inputs: 0b1,
+                outputs: 0b1,
+            },
+        ],
+        kernel: None,
+        elementwise: false,
+    }),
     ..rt::OpDef::new(
         "opsmith",
         "clip_by_norm",
@@ -913,7 +932,23 @@ impl rt::Op for ClipByNorm {
         inputs: rt::Args<&rt::Meta>,
         outputs: &mut rt::Metas,
     ) -> rt::Result<()> {
-        rt::infer_composite(self, &[dtype], inputs, outputs)
+        let x = inputs.one(0);
+        let shape = rt::expr::shape_rule(|| Ok(rt::expr::shape(x)))?;
+        outputs.push(rt::Meta::new(dtype, shape));
+        Ok(())
+    }
+
+    fn kernel(&self, dtype: rt::DType, call: rt::KernelCall) -> rt::Result<()> {
+        use kernels::optim::clip_by_norm as clip_by_norm_in_ops_yaml;
+        match dtype {
+            rt::DType::Float16 => self.launch::<rt::f16>(call, clip_by_norm_in_ops_yaml),
+            rt::DType::BFloat16 => {
+                self.launch::<rt::bf16>(call, clip_by_norm_in_ops_yaml)
+            }
+            rt::DType::Float32 => self.launch::<f32>(call, clip_by_norm_in_ops_yaml),
+            rt::DType::Float64 => self.launch::<f64>(call, clip_by_norm_in_ops_yaml),
+            _ => Err(rt::expr::no_kernel(dtype)),
+        }
     }
 
     fn composite(&self, mut inputs: rt::Taken) -> rt::Result<rt::Outputs> {
@@ -923,15 +958,33 @@ impl rt::Op for ClipByNorm {
             rt::Attr::<Option<rt::Scalar>>::Known(Some(rt::Scalar::from(1))),
             rt::Attr::<Option<rt::Scalar>>::Known(None),
         )?;
+        let factor = if rt::expr::dtype(x.meta()) == rt::DType::Float64 {
+            ops::r#where(
+                ops::isinf(&excess)?,
+                ops::multiply(
+                    ops::rsqrt(
+                        ops::sum(
+                            ops::relative_square(
+                                ops::multiply(&x, 1e-160)?,
+                                self.max_norm,
+                            )?,
+                            [],
+                            false,
+                        )?,
+                    )?,
+                    1e-160,
+                )?,
+                ops::rsqrt(&excess)?,
+            )?
+        } else {
+            ops::rsqrt(&excess)?
+        };
         Ok(
             rt::expr::outputs([
                 ops::cast(
                     ops::multiply(
                         &x,
-                        ops::cast(
-                            ops::rsqrt(excess)?,
-                            rt::DType::wide(rt::expr::dtype(x.meta())),
-                        )?,
+                        ops::cast(factor, rt::DType::wide(rt::expr::dtype(x.meta())))?,
                     )?,
                     rt::expr::dtype(x.meta()),
                 )?,
@@ -954,6 +1007,62 @@ impl rt::Op for ClipByNorm {
                 )?,
             ]),
         )
+    }
+
+    fn backward(&self, cx: &mut rt::Backward) -> rt::Result<()> {
+        let x = cx.one::<Tensor>(0)?;
+        let out = cx.output::<Tensor>(0)?;
+        let out_grad = cx.output_grad::<Tensor>(0)?;
+        let values = rt::Shared::new(|| ops::cast(
+            &x,
+            rt::DType::wide(rt::expr::dtype(x.meta())),
+        ));
+        let grad = rt::Shared::new(|| ops::cast(
+            &out_grad,
+            rt::DType::wide(rt::expr::dtype(x.meta())),
+        ));
+        let direction = rt::Shared::new(|| ops::scale(
+            if rt::DType::is_half(rt::expr::dtype(x.meta())) {
+                ops::clip_by_norm(values.get()?, self.max_norm)?
+            } else {
+                out.clone()
+            },
+            1.0 / self.max_norm,
+            0,
+        ));
+        let excess = rt::Shared::new(|| ops::scale(
+            ops::sum(ops::multiply(direction.get()?, values.get()?)?, [], false)?,
+            1.0 / self.max_norm,
+            0,
+        ));
+        if cx.wants(0) {
+            cx.set(
+                0,
+                ops::divide(
+                    ops::subtract(
+                        grad.get()?,
+                        ops::multiply(
+                            direction.get()?,
+                            ops::r#where(
+                                ops::greater_equal(excess.get()?, 1)?,
+                                ops::sum(
+                                    ops::multiply(grad.get()?, direction.get()?)?,
+                                    [],
+                                    false,
+                                )?,
+                                0,
+                            )?,
+                        )?,
+                    )?,
+                    ops::clip(
+                        excess.get()?,
+                        rt::Attr::<Option<rt::Scalar>>::Known(Some(rt::Scalar::from(1))),
+                        rt::Attr::<Option<rt::Scalar>>::Known(None),
+                    )?,
+                )?,
+            );
+        }
+        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use opsmith_core::{
     round_to_odd,
 };
 
-use super::functor::{Functor, compile};
+use super::functor::{Functor, compile_plain};
 use crate::simd::Token;
 
 /// The loop that casts `from` to `to`.
@@ -29,7 +29,7 @@ fn step_from<A: Element>(cpu: &Cpu, to: DType) -> Step {
     match_dtype!(
         to,
         [Bool, UInt8, Int8, Int16, Int32, Int64, BFloat16, Float32, Float64, Complex64, Complex128],
-        B => compile::<A, _>(Cast::<B>(PhantomData), cpu),
+        B => compile_plain::<A, _>(Cast::<B>(PhantomData), Token::best(cpu)),
         else unreachable!("float16 is handled by `step`")
     )
 }
@@ -165,14 +165,14 @@ impl<A: Element> Functor<A> for BeforeHalf {
 
 /// `float16` has instructions for `float32` alone, so its other casts take two steps.
 fn through_float32(cpu: &Cpu, from: DType, to: DType) -> Step {
-    unsafe fn run(params: &Params, inputs: &[*const u8; MAX_ARITY], out: *mut u8, count: usize) -> Result<()> {
+    unsafe fn run(both: &Step, inputs: &[*const u8; MAX_ARITY], out: *mut u8, count: usize) -> Result<()> {
         const BLOCK: usize = 1024;
-        // SAFETY: these are the fields stored below.
-        let (isa, from, to): (Isa, DType, DType) = unsafe { params.get() };
+        // SAFETY: this is what is stored below.
+        let (isa, from, to) = (unsafe { both.params().get::<Isa>() }, both.inputs()[0], both.output());
         let cpu = &Cpu::current().with_isa(isa);
         let first = match from {
             DType::Float16 => float16_step(cpu, from),
-            _ => match_dtype!(from, A => compile::<A, _>(BeforeHalf, cpu)),
+            _ => match_dtype!(from, A => compile_plain::<A, _>(BeforeHalf, Token::best(cpu))),
         };
         let second = step(cpu, DType::Float32, to);
         let mut block = [MaybeUninit::<f32>::uninit(); BLOCK];
@@ -186,9 +186,8 @@ fn through_float32(cpu: &Cpu, from: DType, to: DType) -> Step {
         }
         Ok(())
     }
-    let input = std::slice::from_ref(&DType::ALL[from as usize]);
     // SAFETY: `run` casts between exactly these dtypes.
-    unsafe { Step::new(run, Params::new((cpu.isa_limit(), from, to)), input, to, 2) }
+    unsafe { Step::new(run, Params::new(cpu.isa_limit()), &[from], to, 2) }
 }
 
 /// Between `float16` and `float32`, where `from` is one of them.
@@ -209,8 +208,8 @@ fn float16_step(cpu: &Cpu, from: DType) -> Step {
     }
     let widen = from == DType::Float16;
     match Token::best(cpu) {
-        Token::Portable(_) if widen => compile::<f16, _>(Scalar, cpu),
-        Token::Portable(_) => compile::<f32, _>(Scalar, cpu),
+        Token::Portable(_) if widen => compile_plain::<f16, _>(Scalar, Token::best(cpu)),
+        Token::Portable(_) => compile_plain::<f32, _>(Scalar, Token::best(cpu)),
         #[cfg(target_arch = "x86_64")]
         token => x86::float16_step(token.isa(), widen),
     }
@@ -227,7 +226,7 @@ mod x86 {
     macro_rules! float16_loop {
         ($name:ident, $features:literal, $lanes:literal, $A:ty => $B:ty, $From:ty, $instruction:expr) => {
             #[target_feature(enable = $features)]
-            unsafe fn $name(_: &Params, inputs: &[*const u8; MAX_ARITY], out: *mut u8, count: usize) -> Result<()> {
+            unsafe fn $name(_: &Step, inputs: &[*const u8; MAX_ARITY], out: *mut u8, count: usize) -> Result<()> {
                 let (from, to, whole) = (inputs[0].cast::<$A>(), out.cast::<$B>(), count - count % $lanes);
                 // SAFETY: every access is below `count`, and the vectors are as large as the arrays.
                 unsafe {
@@ -237,8 +236,12 @@ mod x86 {
                     for i in (0..whole).step_by($lanes) {
                         to.add(i).cast::<[$B; $lanes]>().write(vector(from.add(i).cast::<[$A; $lanes]>().read()));
                     }
-                    for i in whole..count {
-                        to.add(i).write(vector([from.add(i).read(); $lanes])[0]);
+                    match count.checked_sub($lanes) {
+                        Some(last) => to
+                            .add(last)
+                            .cast::<[$B; $lanes]>()
+                            .write(vector(from.add(last).cast::<[$A; $lanes]>().read())),
+                        None => (0..count).for_each(|i| to.add(i).write(vector([from.add(i).read(); $lanes])[0])),
                     }
                 }
                 Ok(())

@@ -13,9 +13,9 @@ use opsmith_core::{
 };
 
 pub use self::block::Axis;
-use self::{block::Block, plan::Plan};
+use self::plan::Plan;
 pub(crate) use self::{
-    block::match_size,
+    block::{Block, match_size, move_bytes},
     rows::{gather_rows, join_rows, pick_elements},
 };
 use super::{convert, fuse};

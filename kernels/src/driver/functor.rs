@@ -1,5 +1,8 @@
 //! Turns the formula for one element into a loop for each instruction set.
 
+#[cfg(target_arch = "x86_64")]
+mod converting;
+
 use std::{mem::MaybeUninit, slice};
 
 use opsmith_core::{
@@ -54,7 +57,18 @@ pub fn lower<Args: Lanes, Out>(functor: impl Functor<Args, Out = Out>, cpu: &Cpu
 /// The loop of `functor` itself, for the best instruction set that `cpu` allows.
 #[inline]
 pub fn compile<A: Lanes, F: Functor<A>>(functor: F, cpu: &Cpu) -> Step {
-    let run: Loop = match Token::best(cpu) {
+    let token = Token::best(cpu);
+    let step = compile_plain(functor, token);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the loop is that of the same functor and token.
+    let step = unsafe { step.with_converting_loop(converting::select::<A, F>(token)) };
+    step
+}
+
+/// [`compile`] without the loop that converts half types.
+#[inline]
+pub(super) fn compile_plain<A: Lanes, F: Functor<A>>(functor: F, token: Token) -> Step {
+    let run: Loop = match token {
         Token::Portable(_) => portable::<A, F>,
         #[cfg(target_arch = "x86_64")]
         Token::Avx2(_) => avx2::<A, F>,
@@ -67,7 +81,7 @@ pub fn compile<A: Lanes, F: Functor<A>>(functor: F, cpu: &Cpu) -> Step {
 
 macro_rules! entry_point {
     ($name:ident $(, #[$features:meta])?) => {
-        unsafe fn $name<A: Lanes, F: Functor<A>>(params: &Params, inputs: &Pointers, out: *mut u8, count: usize) -> Result<()> {
+        unsafe fn $name<A: Lanes, F: Functor<A>>(step: &Step, inputs: &Pointers, out: *mut u8, count: usize) -> Result<()> {
             // A function of its own, because `&mut` on a parameter is what tells LLVM that no input aliases the output.
             $(#[$features])?
             unsafe fn inner<A: Lanes, F: Functor<A>>(functor: F, inputs: &Pointers, out: &mut [MaybeUninit<F::Out>]) -> Result<()> {
@@ -75,7 +89,7 @@ macro_rules! entry_point {
                 unsafe { fill(functor, *inputs, out) }
             }
             // SAFETY: `Step::run` promises the lengths, and `compile` the functor's type and the instruction set.
-            unsafe { inner::<A, F>(params.get(), inputs, slice::from_raw_parts_mut(out.cast(), count)) }
+            unsafe { inner::<A, F>(step.params().get(), inputs, slice::from_raw_parts_mut(out.cast(), count)) }
         }
     };
 }

@@ -2,6 +2,7 @@
 //!
 //! A single op, a cast, a composite, a gradient rule and a fused part of a graph all run here.
 
+mod halves;
 mod plan;
 mod sum;
 mod walk;
@@ -139,19 +140,19 @@ fn run_units(cpu: &Cpu, plan: &Plan, memory: &Memory, units: Range<usize>) -> Re
     values.resize(plan.nodes, ptr::null());
     let mut readers: SmallVec<[_; 16]> = SmallVec::new();
     for (input, &first) in plan.inputs.iter().zip(&memory.sources) {
-        readers.push(plan.walk.reader(input, first, units.start));
+        readers.push(plan.walk.reader(input, first));
     }
     let stream = plan.streams.then(|| Stream::new(cpu));
 
     for constant in &plan.constants {
         // SAFETY: a slot holds a whole block of any of the program's dtypes.
-        unsafe { constant.fill(slot(constant.slot), plan.walk.block_len()) };
+        unsafe { constant.fill(cpu, slot(constant.slot), plan.walk.block_len()) };
         values[constant.node] = slot(constant.slot);
     }
     for block @ Block { start, len, .. } in plan.walk.blocks(units) {
         for (input, reader) in plan.inputs.iter().zip(&mut readers) {
-            // SAFETY: the blocks come in order from the reader's first unit, and the slot is the input's own.
-            values[input.node] = unsafe { reader.read(block, slot(input.slot)) };
+            // SAFETY: the block is one of the walk's, and the slot is the input's own.
+            values[input.node] = unsafe { reader.read(cpu, block, slot(input.slot)) };
         }
         for Action { node, step, operands, place } in &plan.actions {
             let out = match *place {

@@ -1,8 +1,11 @@
 //! The complex forms of the functors. Each vectorises the textbook formula, and leaves the operands on which that
 //! would overflow or underflow to a careful one. Errors are a few ULP of the result's magnitude.
 
+use opsmith_core::program::{Part, Step};
+
 use super::{Abs, Cos, Divide, Exp, Log, Reciprocal, Sign, Sin, Sqrt, Tanh};
 use crate::{
+    driver::functor::compile,
     math::{at_least, at_most, by_width, power_of_two},
     prelude::*,
 };
@@ -25,11 +28,29 @@ pub struct ImagPart;
 #[derive(Clone, Copy, Debug)]
 pub struct FromParts;
 
+macro_rules! part {
+    ($Name:ident, $C:ty, $T:ty, $field:ident, $part:ident) => {
+        impl Functor<$C> for $Name {
+            type Out = $T;
+
+            #[inline(always)]
+            fn apply(&self, z: $C) -> $T {
+                z.$field
+            }
+
+            #[inline]
+            fn lower(self, cpu: &Cpu) -> Step {
+                compile::<$C, _>(self, cpu).selecting(Part::$part)
+            }
+        }
+    };
+}
+
 macro_rules! complex_formulas {
     ($($T:ty: $C:ty),*) => {$(
         formula!(Conj, |z: $C| -> $C { Complex::new(z.re, -z.im) });
-        formula!(RealPart, |z: $C| -> $T { z.re });
-        formula!(ImagPart, |z: $C| -> $T { z.im });
+        part!(RealPart, $C, $T, re, Real);
+        part!(ImagPart, $C, $T, im, Imaginary);
         formula!(FromParts, |(re, im): ($T, $T)| -> $C { Complex::new(re, im) });
         formula!(
             Divide, cost 3, |(x, y): ($C, $C)| -> $C { product(x, inverse(y)) },

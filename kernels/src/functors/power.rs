@@ -20,7 +20,7 @@ impl<T: Real> Functor<(T, T)> for ElementwisePow {
 
     #[inline]
     fn lower(self, cpu: &Cpu) -> Step {
-        General::<T> { isa: cpu.isa_limit(), monomial: None }.step()
+        General::<T> { isa: cpu.isa_limit(), monomial: None, keeps_sign: false }.step()
     }
 }
 
@@ -31,6 +31,8 @@ struct General<T> {
     isa: Isa,
     /// A constant factor and exponent. Without them the second input has the exponents.
     monomial: Option<(T, T)>,
+    /// Whether the constant exponent is odd, though it has been rounded to an even number.
+    keeps_sign: bool,
 }
 
 const BLOCK: usize = 256;
@@ -44,17 +46,22 @@ impl<T: Real> General<T> {
 
     /// # Safety
     /// As for [`Step::run`] on what [`step`](Self::step) gives.
-    unsafe fn run(params: &Params, inputs: &Pointers, out: *mut u8, count: usize) -> Result<()> {
+    unsafe fn run(step: &Step, inputs: &Pointers, out: *mut u8, count: usize) -> Result<()> {
         // SAFETY: the caller's promise. The second input is read only where there is one.
-        let (Self { isa, monomial }, input, out) = unsafe {
+        let (Self { isa, monomial, keeps_sign }, input, out) = unsafe {
             let input = |number: usize| slice::from_raw_parts(inputs[number].cast::<T>(), count);
-            (params.get(), input, slice::from_raw_parts_mut(out.cast::<MaybeUninit<T>>(), count))
+            (step.params().get(), input, slice::from_raw_parts_mut(out.cast::<MaybeUninit<T>>(), count))
         };
         let (cpu, (factor, exponent)) = (&Cpu::current().with_isa(isa), monomial.unwrap_or((T::ONE, T::ONE)));
         let (constant, mut logs) = ([exponent; BLOCK], [[T::ZERO; BLOCK]; 2]);
         for (start, out) in (0..count).step_by(BLOCK).zip(out.chunks_mut(BLOCK)) {
             let (x, y) = (&input(0)[start..], if monomial.is_some() { &constant } else { &input(1)[start..] });
             vectorize!(cpu, pow_block(factor, x, y, &mut logs, out));
+            if keeps_sign {
+                // SAFETY: the block has just been written.
+                let powers = unsafe { out.assume_init_mut() }.iter_mut();
+                powers.zip(x).filter(|(_, x)| x.is_sign_negative()).for_each(|(power, _)| *power = -*power);
+            }
         }
         Ok(())
     }
@@ -111,59 +118,69 @@ int_powers!(u8, i8, i16, i32, i64);
 
 /// `x^y` for a constant `y`. The exponents 0.5 and -0.5 are `sqrt` and `rsqrt`, at minus infinity and minus zero too.
 #[derive(Clone, Copy, Debug)]
-pub struct Pow<T> {
-    /// The exponent.
-    pub y: T,
+pub struct Pow {
+    /// The exponent, before it is rounded: that can make an odd number even.
+    pub y: Scalar,
 }
 
-impl<T: Real> Functor<T> for Pow<T> {
+impl<T: Real> Functor<T> for Pow {
     type Out = T;
 
     fn apply(&self, x: T) -> T {
-        math::pow(x, self.y)
+        PowDerivative { y: self.y, order: 0 }.apply(x)
     }
 
     #[inline]
     fn lower(self, cpu: &Cpu) -> Step {
-        lower_monomial(cpu, T::ONE, self.y)
+        Functor::<T>::lower(PowDerivative { y: self.y, order: 0 }, cpu)
     }
 }
 
 /// A derivative of [`Pow`]: `y (y - 1) .. (y - order + 1) x^(y - order)`. A zero coefficient gives 0 everywhere.
 #[derive(Clone, Copy, Debug)]
-pub struct PowDerivative<T> {
+pub struct PowDerivative {
     /// The exponent before differentiating.
-    pub y: T,
+    pub y: Scalar,
     /// How many times to differentiate.
     pub order: i64,
 }
 
-impl<T: Real> PowDerivative<T> {
-    /// The coefficient and the exponent.
-    fn monomial(self) -> (T, T) {
-        let (mut factor, mut exponent) = (T::ONE, self.y);
+impl PowDerivative {
+    /// The coefficient, the exponent, and whether that is odd and too large for `T` to show it.
+    fn monomial<T: Real>(self) -> (T, T, bool) {
+        let (mut factor, mut exponent) = (T::ONE, T::from_scalar(self.y));
         for _ in 0..self.order {
             if factor == T::ZERO || !factor.is_finite() {
                 break;
             }
             (factor, exponent) = (factor * exponent, exponent - T::ONE);
         }
-        (factor, if factor == T::ZERO { T::ZERO } else { exponent })
+        if factor == T::ZERO {
+            return (factor, T::ZERO, false);
+        }
+        let is_huge = |exponent: T| exponent.abs() >= math::power_of_two(T::FRACTION_BITS as i32 + 1);
+        if !is_huge(exponent) && !is_huge(T::from_scalar(self.y)) {
+            return (factor, exponent, false);
+        }
+        let (exponent, is_odd) = match (self.y, self.y.to_f64()) {
+            (Scalar::Int(y), _) => (y.saturating_sub(self.order).cast(), (y ^ self.order) & 1 == 1),
+            (_, y) => (T::of(y - self.order as f64), (y % 2.0).abs() == if self.order % 2 == 0 { 1.0 } else { 0.0 }),
+        };
+        (factor, exponent, is_odd && is_huge(exponent))
     }
 }
 
-impl<T: Real> Functor<T> for PowDerivative<T> {
+impl<T: Real> Functor<T> for PowDerivative {
     type Out = T;
 
     fn apply(&self, x: T) -> T {
-        let (factor, exponent) = self.monomial();
-        factor * math::pow(x, exponent)
+        let (factor, exponent, keeps_sign) = self.monomial();
+        (if keeps_sign && x.is_sign_negative() { T::negated(factor) } else { factor }) * math::pow(x, exponent)
     }
 
     #[inline]
     fn lower(self, cpu: &Cpu) -> Step {
-        let (factor, exponent) = self.monomial();
-        lower_monomial(cpu, factor, exponent)
+        lower_monomial::<T>(cpu, self.monomial())
     }
 }
 
@@ -193,12 +210,12 @@ impl<T: Real, const HALVES: i32> Functor<T> for Monomial<T, HALVES> {
     }
 }
 
-fn lower_monomial<T: Real>(cpu: &Cpu, factor: T, exponent: T) -> Step {
+fn lower_monomial<T: Real>(cpu: &Cpu, (factor, exponent, keeps_sign): (T, T, bool)) -> Step {
     macro_rules! loops {
         ($($halves:literal),*) => {
             match exponent + exponent {
                 $(halves if halves == T::of(f64::from($halves)) => compile(Monomial::<T, $halves>(factor), cpu),)*
-                _ => General { isa: cpu.isa_limit(), monomial: Some((factor, exponent)) }.step(),
+                _ => General { isa: cpu.isa_limit(), monomial: Some((factor, exponent)), keeps_sign }.step(),
             }
         };
     }

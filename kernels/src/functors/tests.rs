@@ -98,14 +98,26 @@ fn bounds_propagate_nan() {
 #[test]
 fn each_loop_of_pow_matches_the_general_one() {
     let finite: Vec<f32> = floats().into_iter().filter(|&x| x.is_finite() && x != 0.0).collect();
-    for y in [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, -0.5, -1.0, -2.0, -3.0] {
-        check_each(Pow { y }, &finite, |x, out| is_near(out, f64::from(x).powf(y.into())));
+    for y in [0f32, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, -0.5, -1.0, -2.0, -3.0] {
+        check_each(Pow { y: y.into() }, &finite, |x, out| is_near(out, f64::from(x).powf(y.into())));
     }
     let plain: Vec<f32> = (1..600u16).map(|i| f32::from(i) / 7.0).collect();
     check_pairs(ElementwisePow, &plain, &[-3.3, 0.0, 1.7], |x, y, out| out == math::pow(x, y));
     check_pairs(ElementwisePow, &plain, &[-21.0, 21.0], |x, y, out| out == math::pow(x, y));
-    check_each(PowDerivative { y: 3.0, order: 2 }, &floats(), |x, out| is_near(out, 6.0 * f64::from(x)));
-    check_each(PowDerivative { y: 2f32, order: i64::MAX }, &floats(), |_, out| out == 0.0);
+    check_each(PowDerivative { y: 3.0.into(), order: 2 }, &floats(), |x, out| is_near(out, 6.0 * f64::from(x)));
+    check_each(PowDerivative { y: 2.into(), order: i64::MAX }, &floats(), |_, out| out == 0.0);
+}
+
+#[test]
+fn a_huge_odd_exponent_keeps_the_sign() {
+    let (odd, x) = ((1i64 << 24) + 1, [-1f32, 1.0, -2.0, -0.5, -0.0]);
+    for y in [Scalar::Int(odd), Scalar::Int(-odd), Scalar::Float(odd as f64)] {
+        check_each(Pow { y }, &x, |x, out| out.to_bits() == (f64::from(x).powf(y.to_f64()) as f32).to_bits());
+        check_each(PowDerivative { y, order: 1 }, &x[..2], |_, out| out == y.to_f64() as f32);
+    }
+    check_each(Pow { y: Scalar::Int(odd + 1) }, &x[..2], |_, out| out == 1.0);
+    check_each(PowDerivative { y: Scalar::Int(odd + 3), order: 1 }, &x[..2], |x, out| out == x * (odd + 3) as f32);
+    check_each(Pow { y: Scalar::Int(i64::MAX) }, &[-1f64, 1.0], |x, out| out == x);
 }
 
 #[test]

@@ -37,6 +37,13 @@ pub trait Load<A: Lane>: Pod {
 pub trait Store<A: Lane>: Pod {
     /// Writes `vector` to the first elements of `out`, which must hold it.
     fn store<S: Simd>(vector: A::Vector<S>, out: &mut [Self]);
+
+    /// Writes two vectors, one after the other.
+    #[inline(always)]
+    fn store_pair<S: Simd>(first: A::Vector<S>, second: A::Vector<S>, out: &mut [Self]) {
+        Self::store(first, out);
+        Self::store(second, &mut out[A::Vector::<S>::LEN..]);
+    }
 }
 
 impl<A: Lane> Load<A> for A {
@@ -119,14 +126,27 @@ mod x86 {
     }
 }
 
+/// `f32_to_bf16` on a whole vector, into the upper half of each lane. The compiler does not vectorise it over the lanes.
+#[inline(always)]
+fn round_to_bf16<S: Simd>(vector: S::f32s) -> S::u32s {
+    let bits = vector.to_bits();
+    vector.is_nan().select(bits | 0x40_0000, bits + (bits >> 16 & 1) + 0x7fff)
+}
+
 impl Store<f32> for bf16 {
     #[inline(always)]
     fn store<S: Simd>(vector: S::f32s, out: &mut [bf16]) {
-        // `f32_to_bf16` on whole vectors: the compiler does not vectorise it over the lanes of one.
-        let bits = vector.to_bits();
-        let rounded = vector.is_nan().select(bits | 0x40_0000, bits + (bits >> 16 & 1) + 0x7fff) >> 16;
+        let rounded = round_to_bf16::<S>(vector) >> 16;
         let (halves, lanes) = (rounded.narrow(rounded), S::f32s::LEN);
         out[..lanes].copy_from_slice(cast_slice(&halves.as_slice()[..lanes]));
+    }
+
+    #[inline(always)]
+    fn store_pair<S: Simd>(first: S::f32s, second: S::f32s, out: &mut [bf16]) {
+        let [first, second] = [round_to_bf16::<S>(first).to_bytes(), round_to_bf16::<S>(second).to_bytes()];
+        let (even, odd) = S::u16s::from_bytes(first).deinterleave(S::u16s::from_bytes(second));
+        let upper = if cfg!(target_endian = "little") { odd } else { even };
+        upper.store_slice(cast_slice_mut(&mut out[..S::u16s::LEN]));
     }
 }
 

@@ -166,3 +166,16 @@ fn each_gradient_is_handed_over_as_soon_as_it_is_finished() -> Result<()> {
     assert_fails(backward_each(early.exp()?, [&early], |_, gradient| gradient.reshape([2]).map(drop)), &["reshape"]);
     Ok(())
 }
+
+#[test]
+fn the_curvature_of_a_function_that_levels_off_is_zero_far_out() -> Result<()> {
+    type Function = fn(&Tensor) -> Result<Tensor>;
+    let functions: [Function; 4] = [|x| x.atan(), |x| x.erf(), |x| x.gelu(false), |x| x.gelu(true)];
+    let x = vector(&[3e38f32, -3e38, 1e25]).requires_grad();
+    for function in functions {
+        let [slope] = grad(&function(&x)?.sum([], false)?, [&x])?;
+        let [curvature] = grad(&slope.sum([], false)?, [&x])?;
+        assert_eq!(curvature.to_vec::<f32>()?, [0.0; 3]);
+    }
+    Ok(())
+}

@@ -2,6 +2,7 @@ use opsmith::{
     Arg, Attr, Cpu, Dim, Meta, Shape,
     prelude::*,
     runtime::{Out, View},
+    testing::assert_allclose,
 };
 
 use crate::{assert_fails, vector};
@@ -108,5 +109,55 @@ fn operands_that_are_transposed_alike_give_the_values_of_contiguous_ones() -> Re
         [y, dx, x.detach().snake(2.0)?].iter().map(|result| result.to_vec::<f32>()).collect::<Result<Vec<_>>>()
     };
     assert_eq!(results(&x, &seed)?, results(&x.contiguous()?, &seed.contiguous()?)?);
+    Ok(())
+}
+
+#[test]
+fn the_parts_of_a_complex_tensor_are_views() -> Result<()> {
+    let values: Vec<_> = (0..6u8).map(|i| C64::new(i.into(), -f32::from(i))).collect();
+    let z = Tensor::from_vec(values, [2, 3])?.transpose([1, 0])?.flip([0])?;
+    let (real, imag) = (z.real()?, z.imag()?);
+    assert_eq!(real.view()?.as_ptr(), z.view()?.as_ptr());
+    assert_eq!(real.to_vec::<f32>()?, [2.0, 5.0, 1.0, 4.0, 0.0, 3.0]);
+    assert_eq!(ops::negative(imag)?.to_vec::<f32>()?, real.to_vec::<f32>()?);
+    assert_eq!(z.slice([0], [0], [0], [1])?.imag()?.shape(), [0, 2]);
+
+    let single = ops::imag(Tensor::from_vec(vec![C64::new(1.0, 2.0)], [1])?)?;
+    assert_eq!(opsmith::interop::into_vec::<f32>((single + 1.0)?)?, [3.0]);
+    Ok(())
+}
+
+#[test]
+fn clip_by_norm_holds_at_the_ends_of_the_range() -> Result<()> {
+    for (unit, max_norm) in [(1e200, 1.0), (4e307, 1e-10), (1e-200, 1e-210), (1e200, 1e200)] {
+        let x = vector(&[3.0 * unit, -4.0 * unit]);
+        assert_allclose(&x.clip_by_norm(max_norm)?, &vector(&[0.6 * max_norm, -0.8 * max_norm]), 1e-14, 0.0);
+    }
+    assert_allclose(&vector(&[3e37f32, 4e37]).clip_by_norm(1e-9)?, &vector(&[6e-10f32, 8e-10]), 1e-6, 0.0);
+    assert_eq!(vector(&[1e300, 1.0]).clip_by_norm(f64::INFINITY)?.to_vec::<f64>()?, [1e300, 1.0]);
+
+    let x = vector(&[3e200, 4e200]).requires_grad();
+    let [slope] = backward_seeded(x.clip_by_norm(1.0)?, &vector(&[1.0, 0.0]), [&x])?;
+    assert_allclose(&slope, &vector(&[0.128e-200, -0.096e-200]), 1e-14, 0.0);
+    Ok(())
+}
+
+#[test]
+fn an_infinite_input_makes_the_running_mean_infinite() -> Result<()> {
+    for at in [0, 1, 199] {
+        let mut values = vec![1.0; 200];
+        values[at] = f32::NEG_INFINITY;
+        let (x, old) = (Tensor::from_vec(values, [2, 1, 100])?, vector(&[1f32]));
+        let (_, mean, _) = x.batch_norm(&old, &old, None, None, true, 0.9, 1e-5)?;
+        assert_eq!(mean.item::<f32>()?, f32::NEG_INFINITY);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_call_that_threads_share_reports_its_error() -> Result<()> {
+    let x = Tensor::arange(-100_000, 1, 1, DType::Int32)?;
+    assert!((&x + &x)?.to_vec::<i32>()?.into_iter().eq((-200_000..=0).step_by(2)));
+    assert_fails(x.floor_divide(&x), &["floor_divide", "zero"]);
     Ok(())
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use opsmith_core::{Allocate, AnyOut, AnyView, Cpu, DType, Dense, Meta, Result, SelectedRows, Shape, bail, error};
+use opsmith_core::{
+    Allocate, AnyOut, AnyView, Cpu, DType, Dense, Meta, Result, SelectedRows, Shape, bail, error, layout::Placement,
+};
 use smallvec::SmallVec;
 
 use super::{metas, run_composite, small};
@@ -52,25 +54,35 @@ pub(crate) fn writable(dense: &mut Arc<Dense>) -> Result<AnyOut<'_>> {
 
 fn view(op: &dyn Op, cpu: &Cpu, x: &Arc<Dense>, inferred: &[Meta], outputs: &mut Outputs) -> Result<()> {
     for (piece, Meta { shape, .. }) in inferred.iter().enumerate() {
-        let placed = op.place(x.geometry(), piece, known(shape)?);
-        match &placed {
-            Ok(Some(placement))
-                if placement.offset == 0 && *shape == x.meta().shape && *placement.strides == *x.geometry().strides =>
-            {
-                outputs.push(Data::Dense(x.clone()).into());
-            }
-            Ok(Some(placement)) => outputs.push(Data::Dense(Dense::place_shared(x, shape, placement)?).into()),
-            Ok(None) if x.is_contiguous() => return Err(no_view()),
-            Ok(None) => {
+        match placed(op, x, piece, shape)? {
+            Some(view) => outputs.push(Data::Dense(view).into()),
+            None if x.is_contiguous() => return Err(no_view()),
+            None => {
                 let mut packed = Dense::allocate(x.dtype(), x.meta().shape.clone())?;
                 (op.def().support.drivers.copy)(cpu, x.view(), packed.out()?)?;
                 outputs.clear();
                 return view(op, cpu, &Arc::new(packed), inferred, outputs);
             }
-            Err(_) => return placed.map(drop),
         }
     }
     Ok(())
+}
+
+/// Output number `piece` of a view, or `None` if `x` must be packed first.
+#[inline(always)]
+pub(super) fn placed(op: &dyn Op, x: &Arc<Dense>, piece: usize, shape: &Shape) -> Result<Option<Arc<Dense>>> {
+    let extents = known(shape)?;
+    // Matched by reference, since moving a value that was just written stalls the processor.
+    match &op.place(x.geometry(), piece, extents) {
+        Ok(Some(Placement { offset: 0, strides }))
+            if extents.iter().eq(x.shape()) && strides.iter().eq(x.geometry().strides) =>
+        {
+            Ok(Some(x.clone()))
+        }
+        Ok(Some(placement)) => Dense::place_shared(x, shape, placement).map(Some),
+        Ok(None) => Ok(None),
+        Err(error) => Err(error.clone()),
+    }
 }
 
 pub(crate) fn known(shape: &Shape) -> Result<&[usize]> {

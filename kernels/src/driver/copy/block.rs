@@ -19,7 +19,7 @@ pub struct Axis {
 }
 
 impl Axis {
-    pub(super) const NONE: Self = Self { extent: 1, from: 0, to: 0 };
+    pub(crate) const NONE: Self = Self { extent: 1, from: 0, to: 0 };
 }
 
 /// Evaluates an expression with `$N` as the size of a dtype, so that an element is a `[u8; $N]`.
@@ -55,7 +55,7 @@ pub(super) use match_width;
 /// # Safety
 /// As for `copy_nonoverlapping`, and `N` must be what [`match_width`] gives for `len`.
 #[inline(always)]
-pub(super) unsafe fn move_bytes<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
+pub(crate) unsafe fn move_bytes<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each move ends at or before `len`.
     unsafe {
         ptr::copy_nonoverlapping(from, to, N);
@@ -74,7 +74,7 @@ pub(super) unsafe fn move_bytes<const N: usize>(from: *const u8, to: *mut u8, le
 
 /// Three axes of elements of `size` bytes, with strides in bytes. None is empty.
 #[derive(Clone, Copy)]
-pub(super) struct Block {
+pub(crate) struct Block {
     pub from: *const u8,
     pub to: *mut u8,
     pub size: usize,

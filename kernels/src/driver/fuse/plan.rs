@@ -9,10 +9,16 @@ use opsmith_core::{
 use smallvec::{SmallVec, smallvec};
 
 use super::{
+    halves::absorb_casts,
     sum::{Partials, Sum},
-    walk::{Access, Input, Walk},
+    walk::{Access, Input, Walk, gather},
 };
-use crate::driver::{convert, stream};
+use crate::driver::{
+    convert,
+    copy::{self, Axis},
+    splat::OVERSHOOT,
+    stream,
+};
 
 /// The bytes of one value in a block. Several such must fit the L1 cache beside the streams that pass through.
 const SLOT_BYTES: usize = 4096;
@@ -39,13 +45,16 @@ pub(super) struct Constant {
 
 impl Constant {
     /// # Safety
-    /// `slot` must be aligned, and have room for `len` elements.
-    pub unsafe fn fill(&self, slot: *mut u8, len: usize) {
-        match_dtype!(self.dtype, T => {
-            let value = T::from_scalar(self.value);
-            // SAFETY: the caller's promise.
-            (0..len).for_each(|i| unsafe { slot.cast::<T>().add(i).write(value) });
-        });
+    /// `slot` must be one of the plan's, and `len` at most the length of a block.
+    pub unsafe fn fill(&self, cpu: &Cpu, slot: *mut u8, len: usize) {
+        let mut element = [0u8; 16];
+        // SAFETY: no element is larger than `element`, and the caller's promise is that of `gather`.
+        unsafe {
+            match_dtype!(self.dtype, T => element.as_mut_ptr().cast::<T>().write_unaligned(T::from_scalar(self.value)));
+            let (from, size) = (element.as_ptr(), self.dtype.size());
+            let columns = Axis { extent: len, from: 0, to: size as isize };
+            gather(cpu, copy::Block { from, to: slot, size, planes: Axis::NONE, rows: Axis::NONE, columns });
+        }
     }
 }
 
@@ -89,6 +98,16 @@ fn last_uses(nodes: &[(Node, DType)], kept: &[usize]) -> SmallVec<[usize; 16]> {
     last_use
 }
 
+/// Whether everything that reads the node `input` can take one element of it for a whole block.
+fn is_read_as_uniform(nodes: &[(Node, DType)], last_use: &[usize], input: usize) -> bool {
+    let mut live = nodes.iter().zip(last_use).filter(|&(_, &last_use)| last_use != DEAD);
+    last_use[input] != KEPT
+        && live.all(|((node, _), _)| {
+            let mut reads = node.operands().iter().enumerate().filter(|(_, reg)| reg.index() == input);
+            reads.all(|(operand, _)| matches!(node, Node::Apply(step, _) if step.on_uniform(operand).is_some()))
+        })
+}
+
 /// The node whose values `sink` takes. A half type is summed before it is rounded.
 fn kept_node(nodes: &[(Node, DType)], (reg, out): &Sink, shape: &[usize]) -> Result<usize> {
     match nodes.get(reg.index()).filter(|(_, dtype)| *dtype == out.dtype()) {
@@ -105,9 +124,14 @@ fn kept_node(nodes: &[(Node, DType)], (reg, out): &Sink, shape: &[usize]) -> Res
 impl Plan {
     /// `shape` is not empty.
     pub fn new(cpu: &Cpu, program: &Program, shape: &[usize], sources: &[Source], sinks: &[Sink]) -> Result<Self> {
-        let nodes = program.nodes();
+        let mut nodes = program.nodes();
         let kept: SmallVec<[usize; 4]> =
             sinks.iter().map(|sink| kept_node(nodes, sink, shape)).collect::<Result<_>>()?;
+        let absorbed;
+        if nodes.iter().any(|(_, dtype)| dtype.is_half()) {
+            absorbed = absorb_casts(nodes, &kept);
+            nodes = &absorbed;
+        }
         let last_use = last_uses(nodes, &kept);
         let live = || nodes.iter().enumerate().filter(|&(position, _)| last_use[position] != DEAD);
         let widest = live().map(|(_, (_, dtype))| dtype.size()).max().unwrap_or(1);
@@ -140,7 +164,7 @@ impl Plan {
         layout::merge_axes(&mut merged, &mut strides);
         let walk = Walk::new(merged, SLOT_BYTES / widest);
         let mut plan = Self {
-            slot_bytes: (walk.block_len() * widest).next_multiple_of(64),
+            slot_bytes: (walk.block_len() * widest).next_multiple_of(64) + OVERSHOOT,
             walk,
             inputs,
             constants: SmallVec::new(),
@@ -155,6 +179,9 @@ impl Plan {
         let mut strides = strides.into_iter();
         for (input, strides) in plan.inputs.iter_mut().zip(&mut strides) {
             (input.access, input.slot) = (plan.walk.access(&strides), plan.slots);
+            if input.access == Access::Uniform && !is_read_as_uniform(nodes, &last_use, input.node) {
+                input.access = Access::Gathered;
+            }
             if input.access == Access::Gathered {
                 plan.slots += 1;
                 plan.cost += if matches!(strides.last(), Some(0 | 1)) { 0 } else { 4 };
@@ -176,7 +203,7 @@ impl Plan {
         }
         plan.place_values(cpu, nodes, &last_use);
         plan.cost = (plan.cost + plan.stores.len() + plan.sums.len()).max(1) * widest.div_ceil(4);
-        if plan.slots == 0 && plan.sums.is_empty() {
+        if plan.slots == 0 && plan.sums.is_empty() && plan.actions.len() <= 1 {
             plan.walk.lift_block_limit();
         }
         Ok(plan)
@@ -202,7 +229,16 @@ impl Plan {
                     continue;
                 }
                 Node::Convert(from) => (convert::step(cpu, nodes[from.index()].1, dtype), [from; MAX_ARITY]),
-                Node::Apply(step, operands) => (step, operands),
+                Node::Apply(mut step, operands) => {
+                    for input in self.inputs.iter().filter(|input| input.access == Access::Uniform) {
+                        for (operand, _) in
+                            kind.operands().iter().enumerate().filter(|(_, reg)| reg.index() == input.node)
+                        {
+                            step = step.on_uniform(operand).expect("`is_read_as_uniform` has checked this");
+                        }
+                    }
+                    (step, operands)
+                }
             };
             let direct = self.stores.iter().position(|store| store.node == node && !store.in_place && !self.streams);
             let place = if let Some(store) = direct {

@@ -6,7 +6,10 @@ use opsmith_core::{
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::prelude::{DType, Functor};
+use crate::{
+    functors::{LessThan, Multiply, Where},
+    prelude::{DType, Element, Functor, bf16, f16},
+};
 
 #[derive(Clone, Copy)]
 struct Mix;
@@ -92,6 +95,74 @@ fn trailing_sums_match_a_plain_loop_at_any_thread_count() -> Result<()> {
             run_summing(&cpu, &program, &shape, &[Source::View(View::new(&x, &shape)?.erase())], sinks)?;
             assert_eq!(sums, expected, "{shape:?} to {target:?}");
         }
+    }
+    Ok(())
+}
+
+/// `where(x < y, x * y, x)`, whose product is also kept, from inputs and into outputs of any three float types.
+fn half_program<A: Element, B: Element, C: Element>(cpu: &Cpu, shape: [usize; 2], y_shape: [usize; 2]) -> Result<()> {
+    let value = |i: usize| if i % 97 == 5 { f32::NAN } else { (i * 37 % 1013) as f32 / 7.0 - 60.0 };
+    let x: Vec<A> = (0..shape[0] * shape[1]).map(|i| value(i).cast()).collect();
+    let y: Vec<B> = (0..y_shape[0] * y_shape[1]).map(|i| value(3 * i + 1).cast()).collect();
+    let (mut products, mut chosen) = (vec![C::default(); x.len()], vec![C::default(); x.len()]);
+
+    let mut program = Program::default();
+    let inputs = [program.input(0, A::DTYPE), program.input(1, B::DTYPE)];
+    let product = program.apply(Functor::<(f32, f32)>::lower(Multiply, cpu), &inputs)?;
+    let less = program.apply(Functor::<(f32, f32)>::lower(LessThan, cpu), &inputs)?;
+    let choice = program.apply(Functor::<(bool, f32, f32)>::lower(Where, cpu), &[less, product, inputs[0]])?;
+    let sinks = &mut [
+        (program.convert(product, C::DTYPE), Out::new(&mut products, &shape)?.erase()),
+        (program.convert(choice, C::DTYPE), Out::new(&mut chosen, &shape)?.erase()),
+    ];
+    let sources = [View::new(&x, &shape)?.erase(), View::new(&y, &y_shape)?.erase()].map(Source::View);
+    run(cpu, &program, &sources, sinks)?;
+
+    let same = |got: C, exact: f32| got == exact.cast() || got.cast::<f32>().is_nan() && exact.is_nan();
+    for (i, x) in x.into_iter().map(A::cast::<f32>).enumerate() {
+        let y: f32 = y[i / shape[1] % y_shape[0] * y_shape[1] + i % y_shape[1]].cast();
+        assert!(same(products[i], x * y) && same(chosen[i], if x < y { x * y } else { x }), "{shape:?} at {i}");
+    }
+    Ok(())
+}
+
+#[test]
+fn half_types_convert_inside_cheap_steps_as_they_do_outside() -> Result<()> {
+    for cpu in crate::simd::available_isas().map(|isa| Cpu::current().with_isa(isa)) {
+        for shape @ [rows, columns] in [[1, 1], [3, 21], [1, 65], [70, 33], [3, 2300], [2, 5000]] {
+            for y_shape in [shape, [rows, 1], [1, columns], [1, 1]] {
+                half_program::<f16, f16, f16>(&cpu, shape, y_shape)?;
+                half_program::<bf16, bf16, bf16>(&cpu, shape, y_shape)?;
+                half_program::<f16, bf16, f32>(&cpu, shape, y_shape)?;
+                half_program::<f32, f32, bf16>(&cpu, shape, y_shape)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn every_pattern_of_broadcast_axes_matches_a_plain_loop() -> Result<()> {
+    fn check<T: Element>(shape: [usize; 4]) -> Result<()> {
+        for kept in 0..16 {
+            let own: [usize; 4] = std::array::from_fn(|axis| if kept >> axis & 1 == 1 { shape[axis] } else { 1 });
+            let x: Vec<T> = (0..own.iter().product::<usize>() as i64).map(|i| (i % 101).cast()).collect();
+            let strides = layout::broadcast_strides(&own, &layout::row_major(&own), &shape)?;
+            let expected = View::strided(&x, &shape, &Placement::new(strides))?.to_vec()?;
+
+            let (mut program, mut out) = (Program::default(), vec![T::default(); expected.len()]);
+            let sinks = &mut [(program.input(0, T::DTYPE), Out::new(&mut out, &shape)?.erase())];
+            run(&Cpu::current(), &program, &[Source::View(View::new(&x, &own)?.erase())], sinks)?;
+            assert!(out == expected, "{own:?} to {shape:?}");
+        }
+        Ok(())
+    }
+    for shape in [[30, 7, 5, 3], [3, 4, 150, 9], [2, 3, 2, 700]] {
+        check::<u8>(shape)?;
+        check::<i16>(shape)?;
+        check::<f32>(shape)?;
+        check::<f64>(shape)?;
+        check::<crate::prelude::C128>(shape)?;
     }
     Ok(())
 }

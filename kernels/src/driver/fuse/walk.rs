@@ -1,8 +1,20 @@
 //! Cuts a shape into blocks, and presents each strided or broadcast input as a contiguous block.
 
-use std::{ops::Range, ptr};
+use std::ops::Range;
 
-use opsmith_core::layout::{Extents, Offsets, Strides};
+use opsmith_core::{
+    Cpu,
+    layout::{Extents, Strides, offset_of},
+};
+
+use crate::{
+    driver::{
+        copy::{self, Axis},
+        splat::{repeated, splat},
+    },
+    simd::fearless_simd::Simd,
+    vectorize,
+};
 
 /// Consecutive elements of the output: a part of one row, or several whole rows.
 #[derive(Clone, Copy)]
@@ -21,6 +33,8 @@ pub(super) enum Access {
     Contiguous,
     /// Each block is contiguous.
     Rows,
+    /// Each block is one element, over and over.
+    Uniform,
     /// Each block is gathered into a slot.
     Gathered,
 }
@@ -51,11 +65,14 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    /// `shape` has merged axes and is not empty; a block gets at most `limit` elements.
+    /// `shape` has merged axes and is not empty; a block gets about `limit` elements at most, which is a multiple of 64.
     pub fn new(shape: Extents, limit: usize) -> Self {
         let width = shape[shape.len() - 1];
         let rows = shape[..shape.len() - 1].iter().product();
-        let (rows_per_unit, unit_width) = ((limit / width).clamp(1, rows), limit.min(width));
+        // Even parts, since a short last one would cost nearly as much as the others.
+        let parts = (width + limit * 3 / 4) / limit;
+        let unit_width = if parts <= 1 { width } else { width.div_ceil(parts).next_multiple_of(64) };
+        let rows_per_unit = (limit / width).clamp(1, rows);
         let units_per_row = width.div_ceil(unit_width);
         Self { shape, rows, width, rows_per_unit, unit_width, units_per_row, stripe: None, unbounded: false }
     }
@@ -109,6 +126,8 @@ impl Walk {
             Access::Contiguous
         } else if self.rows_per_unit == 1 && strides.last() == Some(&1) {
             Access::Rows
+        } else if self.rows_per_unit == 1 && strides.last() == Some(&0) {
+            Access::Uniform
         } else {
             Access::Gathered
         }
@@ -133,90 +152,110 @@ impl Walk {
         })
     }
 
-    pub fn reader<'a>(&'a self, input: &'a Input, first: *const u8, first_unit: usize) -> Reader<'a> {
-        let outer = if input.access == Access::Contiguous { 0 } else { self.shape.len() - 1 };
-        let (row, column) = self.position(first_unit);
-        let mut rows = Offsets::new(&self.shape[..outer], &input.strides[..outer], row..self.rows);
-        let row = if column == 0 { 0 } else { rows.next().unwrap_or(0) };
-        let same_rows = input.strides[..outer].iter().all(|&stride| stride == 0);
-        Reader { input, first, width: self.width, rows, row, same_rows, held: (0, 0) }
+    pub fn reader<'a>(&'a self, input: &'a Input, first: *const u8) -> Reader<'a> {
+        Reader { input, first, shape: &self.shape, held: (0, 0) }
     }
 }
 
-/// One thread's position in one input.
+/// One thread's view of one input.
 pub(super) struct Reader<'a> {
     input: &'a Input,
     first: *const u8,
-    width: usize,
-    rows: Offsets<'a>,
-    /// The offset of the current row.
-    row: isize,
-    /// Whether every row is the first one again.
-    same_rows: bool,
+    shape: &'a [usize],
     /// The offset and length of what the slot holds, so that a broadcast is gathered once.
     held: (isize, usize),
 }
 
 impl Reader<'_> {
-    /// The input's values for `block`, contiguous, in place or in `slot`.
+    /// The input's values for `block`: contiguous, in place or in `slot`, or the one value of a uniform input.
     ///
     /// # Safety
-    /// Blocks must come in the walk's order, and a gathered input's `slot` must hold a block and be left alone.
+    /// The block must be one of the walk's, and a gathered input's `slot` must be the plan's and be left alone.
     #[inline]
-    pub unsafe fn read(&mut self, block: Block, slot: *mut u8) -> *const u8 {
-        let (first, &Input { size, access, ref strides, .. }) = (self.first, self.input);
-        if access == Access::Contiguous {
-            return first.wrapping_add(block.start * size);
-        }
-        let at = |offset: isize| first.wrapping_offset(offset * size as isize);
-        let stride = strides[strides.len() - 1];
-        if block.column == 0 && !self.same_rows {
-            self.row = self.rows.next().unwrap_or(0);
-        }
-        let offset = self.row + block.column as isize * stride;
-        if access == Access::Rows {
-            return at(offset);
-        }
-        if self.held.0 == offset && self.held.1 >= block.len && (block.rows == 1 || self.same_rows) {
-            return slot;
-        }
-        let columns = if block.rows == 1 { block.len } else { self.width };
-        let others = (1..block.rows).map(|_| if self.same_rows { 0 } else { self.rows.next().unwrap_or(0) });
-        let rows = std::iter::once(offset).chain(others).map(at);
-        // SAFETY: these are the block's elements of the input, and the slot holds a block.
-        unsafe {
-            match size {
-                1 => gather::<u8>(rows, stride, columns, slot),
-                2 => gather::<u16>(rows, stride, columns, slot),
-                4 => gather::<u32>(rows, stride, columns, slot),
-                8 => gather::<[u32; 2]>(rows, stride, columns, slot),
-                _ => gather::<[u64; 2]>(rows, stride, columns, slot),
+    pub unsafe fn read(&mut self, cpu: &Cpu, block: Block, slot: *mut u8) -> *const u8 {
+        match self.input.access {
+            Access::Contiguous => self.first.wrapping_add(block.start * self.input.size),
+            Access::Rows | Access::Uniform => self.first.wrapping_offset(self.offset(block.row, block.column)),
+            Access::Gathered => {
+                // SAFETY: the caller's promise.
+                unsafe { self.fill(cpu, block, slot) };
+                slot
             }
         }
-        self.held = (offset, block.len);
-        slot
+    }
+
+    /// In bytes.
+    #[inline]
+    fn offset(&self, row: usize, column: usize) -> isize {
+        let (strides, last) = (&self.input.strides, self.shape.len() - 1);
+        (offset_of(&self.shape[..last], &strides[..last], row) + column as isize * strides[last])
+            * self.input.size as isize
+    }
+
+    /// Gathers as many rows at a time as two strides describe, since a short row takes less time than finding it.
+    unsafe fn fill(&mut self, cpu: &Cpu, block: Block, slot: *mut u8) {
+        let (size, offset) = (self.input.size, self.offset(block.row, block.column));
+        let [(_, column_step), (height, row_step), (depth, plane_step)] = [1, 2, 3].map(|from_end| {
+            let axis = self.shape.len().checked_sub(from_end);
+            axis.map_or((1, 0), |axis| (self.shape[axis], self.input.strides[axis] * size as isize))
+        });
+        let is_in_one_plane = block.rows == 1 || block.row % height + block.rows <= height;
+        if is_in_one_plane && self.held.0 == offset && self.held.1 >= block.len {
+            return;
+        }
+        self.held = (offset, if is_in_one_plane { block.len } else { 0 });
+        let columns = Axis { extent: block.len / block.rows, from: column_step, to: size as isize };
+        let (mut row, end, row_bytes) = (block.row, block.row + block.rows, columns.extent * size);
+        while row < end {
+            let rows = Axis { extent: (height - row % height).min(end - row), from: row_step, to: row_bytes as isize };
+            let whole =
+                if rows.extent == height { ((end - row) / height).min(depth - row / height % depth) } else { 1 };
+            let planes = Axis { extent: whole, from: plane_step, to: (rows.extent * row_bytes) as isize };
+            let from = self.first.wrapping_offset(self.offset(row, block.column));
+            let to = slot.wrapping_add((row - block.row) * row_bytes);
+            // SAFETY: these are the next rows of the block, and the slot holds a block.
+            unsafe { gather(cpu, copy::Block { from, to, size, planes, rows, columns }) };
+            row += planes.extent * rows.extent;
+        }
     }
 }
 
-/// Packs `columns` elements, `stride` apart, from each of `rows`.
+/// Runs a copy into a slot. It may write anything after its last row.
 ///
 /// # Safety
-/// Those elements must be readable, and `to` must have room for them all.
-#[inline]
-unsafe fn gather<T: Copy>(rows: impl Iterator<Item = *const u8>, stride: isize, columns: usize, to: *mut u8) {
-    for (row, from) in rows.enumerate() {
-        // SAFETY: the caller's promise. A slot overlaps no input.
+/// The sources must be readable, and the targets must be dense and lie within one block of a slot.
+pub(super) unsafe fn gather(cpu: &Cpu, copy: copy::Block) {
+    // SAFETY: the caller's promise, and a slot has room for the overshoot.
+    unsafe {
+        match (copy.columns.from, copy.size) {
+            (0, 1) => vectorize!(cpu, simd => spread::<_, 1>(simd, copy)),
+            (0, 2) => vectorize!(cpu, simd => spread::<_, 2>(simd, copy)),
+            (0, 4) => vectorize!(cpu, simd => spread::<_, 4>(simd, copy)),
+            (0, 8) => vectorize!(cpu, simd => spread::<_, 8>(simd, copy)),
+            _ => copy.run(cpu),
+        }
+    }
+}
+
+/// Fills each row with its first element, of `N` bytes. What a row writes past its end, the next one overwrites.
+#[inline(always)]
+unsafe fn spread<S: Simd, const N: usize>(simd: S, copy: copy::Block) {
+    let bytes = copy.columns.extent * N;
+    for plane in 0..copy.planes.extent {
+        let rows = (0..copy.rows.extent).map(|row| copy.at(plane, row, 0));
+        // SAFETY: as for `gather`.
         unsafe {
-            let (from, to) = (from.cast::<T>(), to.cast::<T>().add(row * columns));
-            let copy =
-                |stride: isize| (0..columns).for_each(|i| to.add(i).write(from.offset(i as isize * stride).read()));
-            // A constant stride lets each arm vectorise.
-            match stride {
-                0 => std::slice::from_raw_parts_mut(to, columns).fill(from.read()),
-                1 if columns >= 8 => ptr::copy_nonoverlapping(from, to, columns),
-                -1 => copy(-1),
-                2 => copy(2),
-                _ => copy(stride),
+            if bytes <= 16 {
+                rows.for_each(|(from, to)| to.cast::<[u64; 2]>().write_unaligned([repeated(from, N); 2]));
+            } else {
+                for (from, to) in rows {
+                    // After the first line, no store spans two.
+                    let (word, head) = (repeated(from, N), 64 - to.addr() % 64);
+                    splat(simd, word, to, 0);
+                    if bytes > 64 {
+                        splat(simd, word, to.add(head), bytes - head);
+                    }
+                }
             }
         }
     }
