@@ -4,5 +4,6 @@ pub mod convert;
 pub mod copy;
 pub mod functor;
 pub mod fuse;
+pub(crate) mod prefetch;
 pub(crate) mod splat;
 pub mod stream;

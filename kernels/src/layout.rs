@@ -154,12 +154,15 @@ pub fn arange<T: Element>(
     let whole = start.to::<i64>().ok().zip(step.to::<i64>().ok());
     let last = |(start, step): (i64, i64)| i128::from(start) + i128::from(step) * (out.len() as i128 - 1);
     let whole = whole.filter(|&terms| T::DTYPE.is_int() || i64::try_from(last(terms)).is_ok());
+    // Only AVX-512 has vector casts from `i64`.
+    let is_narrow = whole.is_some_and(|terms| i32::try_from(terms.0).is_ok() && i32::try_from(last(terms)).is_ok());
     cpu.for_rows(out.len(), 1, &mut *out, |positions, out| {
         let mut block = cpu.scratch::<i64>(BLOCK.min(out.len()))?;
         for (first, out) in positions.step_by(BLOCK).zip(out.chunks_mut(BLOCK)) {
             let block = &mut block[..out.len()];
             match whole {
-                Some((start, step)) => convert(cpu, int_steps(cpu, start, step, first, block), out),
+                Some((start, step)) if is_narrow => convert(cpu, int_steps::<i32>(cpu, start, step, first, block), out),
+                Some((start, step)) => convert(cpu, int_steps::<i64>(cpu, start, step, first, block), out),
                 None => convert(cpu, float_steps(cpu, start.to_f64(), step.to_f64(), first, block), out),
             }
         }
@@ -167,10 +170,17 @@ pub fn arange<T: Element>(
     })
 }
 
-fn int_steps<'a>(cpu: &Cpu, start: i64, step: i64, first: usize, block: &'a mut [i64]) -> &'a [i64] {
-    let start = start.wrapping_add(step.wrapping_mul(first as i64));
-    vectorize!(cpu, block.iter_mut().zip(0..).for_each(|(out, i)| *out = start.wrapping_add(step.wrapping_mul(i))));
-    block
+fn int_steps<'a, I: Int>(cpu: &Cpu, start: i64, step: i64, first: usize, block: &'a mut [i64]) -> &'a [I] {
+    let (len, block): (_, &mut [I]) = (block.len(), bytemuck::cast_slice_mut(block));
+    let (start, step): (I, I) = (start.wrapping_add(step.wrapping_mul(first as i64)).cast(), step.cast());
+    vectorize!(
+        cpu,
+        block[..len].iter_mut().fold(start, |value, out| {
+            *out = value;
+            value.plus(step)
+        })
+    );
+    &block[..len]
 }
 
 fn float_steps<'a>(cpu: &Cpu, start: f64, step: f64, first: usize, block: &'a mut [i64]) -> &'a [f64] {

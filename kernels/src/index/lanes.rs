@@ -4,7 +4,10 @@ use std::{cell::Cell, ops::Range};
 
 use super::{Bounds, unsigned};
 use crate::{
-    driver::copy::{self, match_size},
+    driver::{
+        copy::{self, match_size},
+        prefetch::{Cache, prefetch},
+    },
     prelude::*,
 };
 
@@ -238,14 +241,6 @@ fn visit<V>(
 
 /// Starts to load a strip's row a few rows after the one at `first`. The processor does not follow such long strides.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 fn prefetch_row<E>(elements: *const E, first: usize, stride: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for byte in (0..STRIP * size_of::<E>()).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: SSE is part of x86-64, and a prefetch of any address does nothing else.
-        unsafe {
-            _mm_prefetch::<_MM_HINT_T0>(elements.wrapping_add(first + 4 * stride).cast::<i8>().wrapping_add(byte))
-        };
-    }
+    prefetch(elements.wrapping_add(first + 4 * stride), STRIP, Cache::First);
 }

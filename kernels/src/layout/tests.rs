@@ -81,9 +81,42 @@ proptest! {
 }
 
 #[test]
+fn long_rows_are_padded_and_joined_at_any_thread_count() -> Result<()> {
+    let shape = [3, 5, 70, 90];
+    let x =
+        &Layout { len: shape.iter().product(), shape: shape[..].into(), placement: Placement::new(row_major(&shape)) };
+    let memory = numbered(x);
+    let view = View::new(&memory, &shape)?;
+    for cpu in crate::simd::available_isas().zip([1, 2, 7]).map(|(isa, n)| Cpu::current().with_isa(isa).with_threads(n))
+    {
+        for paddings in [[0, 0, 0, 0, 1, 1, 1, 1], [1, 0, -1, 1, 0, -2, 20, -3], [0, 1, 1, 0, 2, 2, 0, 0]] {
+            let (padded, value) = (infer::pad(&view.meta(), &paddings, Scalar::Int(-1))?, Scalar::Int(-1));
+            check(
+                padded,
+                |out| pad(&cpu, view, &paddings, value, out),
+                |index| {
+                    index
+                        .iter_mut()
+                        .zip(paddings.iter().step_by(2))
+                        .for_each(|(i, &before)| *i = (*i as i64 - before) as usize);
+                    if index.iter().zip(&shape).all(|(i, extent)| i < extent) { at(x, index) } else { -1 }
+                },
+            )?;
+        }
+        let narrow = view.place(&[3, 5, 70, 3], &x.placement)?.typed()?;
+        let joined = infer::concat(&[&view.meta(), &view.meta(), &narrow.meta()], 3)?;
+        check(joined, |out| concat(&cpu, &[view, view, narrow], 3, out), |index| at(x, index))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn int_ranges_are_exact() -> Result<()> {
     let (start, mut out) = (i64::MAX - 3000, [0; 1000]);
     arange(&Cpu::current(), start.into(), i64::MAX.into(), 3.into(), DType::Int64, Out::new(&mut out, &[1000])?)?;
     assert!(out.into_iter().eq((start..i64::MAX).step_by(3)));
+    let (start, step, mut out) = (i64::from(i32::MIN), i64::from(u32::MAX), [0i64; 2]);
+    arange(&Cpu::current(), start.into(), step.into(), step.into(), DType::Int64, Out::new(&mut out, &[2])?)?;
+    assert_eq!(out, [start, start + step]);
     Ok(())
 }

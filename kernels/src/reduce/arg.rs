@@ -11,7 +11,14 @@ use super::{
     stage::{MAX_HEIGHT, SMALL_TILE, Stage, Tile},
     unsupported,
 };
-use crate::{prelude::*, simd::*};
+use crate::{
+    driver::prefetch::{Cache, prefetch},
+    prelude::*,
+    simd::*,
+};
+
+/// A larger input is taken to lie beyond the L2 cache.
+const CACHED_BYTES: usize = 1 << 20;
 
 /// Finds where along `axis` the results of `reducer` first occur. Without an axis, `x` counts as flattened.
 pub fn locate(cpu: &Cpu, reducer: &Reducer, x: AnyView, axis: Option<i64>, out: Out<i64>) -> Result<()> {
@@ -108,7 +115,8 @@ fn hits<S: Simd, V: SimdBase<S>>(values: V, target: V) -> V::Mask {
 
 #[inline(always)]
 fn search_along<S: Simd, A: Lane, T: Load<A>>(simd: S, x: &[T], tile: Tile, targets: &[A], out: &mut [i64]) {
-    let lanes = A::Vector::<S>::LEN;
+    let (lanes, is_far) = (A::Vector::<S>::LEN, size_of_val(x) > CACHED_BYTES);
+    let next_tile = tile.count * tile.step.max(tile.height);
     for (row, (out, &target)) in out.iter_mut().zip(targets).enumerate() {
         // The row has a hit, so whatever is read past its end does not matter.
         let is_number = target.partial_cmp(&target).is_some();
@@ -117,6 +125,10 @@ fn search_along<S: Simd, A: Lane, T: Load<A>>(simd: S, x: &[T], tile: Tile, targ
         while found == 0 {
             match x.get(start..start + 64) {
                 Some(group) if is_number && tile.height > lanes => {
+                    // Memory would idle otherwise. Half a row is searched on average, so this covers the next tile.
+                    if is_far {
+                        prefetch(x.as_ptr().wrapping_add(next_tile + 2 * start), 128, Cache::Second);
+                    }
                     for i in 0..64 / lanes {
                         found |= T::load(simd, &group[i * lanes..]).simd_eq(target).to_bitmask() << (i * lanes);
                     }

@@ -124,7 +124,9 @@ impl<A: Lane + Ordered, const GREATEST: bool> Operation<A> for Extremum<GREATEST
 
 fn fold<O: Operation<A>, A: Lane, T: Load<A>>(cpu: &Cpu, x: Memory, tile: Tile, out: &mut [u8]) -> Result<()> {
     let (x, out): (&[T], &mut [A]) = (x.elements(), cast_slice_mut(out));
-    if tile.is_along() {
+    // The parts of complex numbers are such pairs.
+    let has_pairs = tile.width == 2 && tile.stride == 2 && tile.height >= 8;
+    if tile.is_along() || has_pairs {
         vectorize!(cpu, simd => along::<_, O, A, T>(simd, x, tile, out));
         return Ok(());
     }
@@ -165,12 +167,14 @@ fn eight<S: Simd, O: Operation<A>, A: Lane, T: Load<A>>(simd: S, x: &[T], stride
     tree!((((0 1) (2 3)) ((4 5) (6 7))))
 }
 
+/// Reduces dense matrices of one or two columns.
 #[inline(always)]
 fn along<S: Simd, O: Operation<A>, A: Lane, T: Load<A>>(simd: S, x: &[T], tile: Tile, out: &mut [A]) {
-    let (lanes, len) = (A::Vector::<S>::LEN, tile.height);
+    let (lanes, len) = (A::Vector::<S>::LEN, tile.height * tile.width);
     let (identity, tail) =
         (A::Vector::<S>::splat(simd, O::IDENTITY), first_lanes::<S, A::Vector<S>>(simd, len % lanes));
-    for (row, out) in out.iter_mut().enumerate() {
+    let even = <A::Vector<S> as SimdBase<S>>::Mask::from_bitmask(simd, u64::MAX / 3);
+    for (row, out) in out.chunks_exact_mut(tile.width).enumerate() {
         let x = &x[row * tile.step..];
         let mut total = identity;
         let blocks = x[..len].chunks_exact(256 * lanes);
@@ -192,7 +196,12 @@ fn along<S: Simd, O: Operation<A>, A: Lane, T: Load<A>>(simd: S, x: &[T], tile: 
         if len % lanes != 0 {
             total = O::combine::<S>(total, tail.select(load_some(simd, &x[len - len % lanes..]), identity));
         }
-        *out = O::across::<S>(total);
+        if let [first, second] = out {
+            (*first, *second) =
+                (O::across::<S>(even.select(total, identity)), O::across::<S>(even.select(identity, total)));
+        } else {
+            out[0] = O::across::<S>(total);
+        }
     }
 }
 
