@@ -134,7 +134,19 @@ def catalog(rows, columns, image):
         ("momentum", FLOAT, False, dict(param=x, grad=y, velocity=x, learning_rate=0.1), 2),
         ("adamw", FLOAT, False, dict(param=x, grad=y, moment1=x, moment2=y, learning_rate=0.1, step=3), 3),
         ("clip_by_norm", FLOAT, True, dict(x=x, max_norm=1.0), 1),
+        ("snake", FLOAT, True, dict(x=x, alpha=2.0), 1),
+        ("swap_axes", NUMBER, True, dict(x=x, axis1=0, axis2=1), 1),
+        ("zeros_like ones_like", NUMBER, False, dict(like=x), 1),
+        ("uniform gaussian truncated_gaussian_random", FLOAT, False, dict(shape=[rows, columns], dtype=DTYPE), 1),
+        ("dropout", FLOAT, True, dict(x=x, p=0.3), 2),
     ]
+
+
+def sparse_case(name, op, dtype, rows, columns):
+    """`op` on a SelectedRows, which a case can make only as the gradient of a sparse embedding."""
+    lookup = case(name, "embedding", dtype, dict(x=indices(rows, rows), weight=Tensor(rows, columns), sparse=True), gradient=True)
+    lookup["steps"].append(dict(op=op, args=dict(x="$dt1"), out=["z"]))
+    return dict(lookup, outputs=["z"])
 
 
 def sweep():
@@ -145,6 +157,8 @@ def sweep():
                     continue
                 name = "-".join([size, dtype, "strided" if strided else "contiguous", "gradient" if gradient else "forward"])
                 yield case(f"sweep/{op}/{name}", op, dtype, args, outputs, strided, gradient)
+        for op, dtype in itertools.product(("merge_selected_rows", "get_tensor_from_selected_rows", "to_dense"), FLOAT):
+            yield sparse_case(f"sweep/{op}/{size}-{dtype}-sparse-forward", op, dtype, *sizes[:2])
 
 
 def shapes():
