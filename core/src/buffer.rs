@@ -279,7 +279,10 @@ impl<T> DerefMut for Scratch<T> {
 /// Buffers over 16 KiB go to one cache with a limit in bytes, and are counted here. Each thread also keeps up to
 /// 512 KiB of smaller ones.
 pub mod memory {
+    use std::sync::atomic::Ordering::Relaxed;
+
     use super::{SMALL_BLOCKS, cache};
+    use crate::forms;
 
     /// The limit until [`set_cache_limit`] is called: 512 MiB.
     pub const DEFAULT_CACHE_LIMIT: usize = 512 << 20;
@@ -305,5 +308,19 @@ pub mod memory {
     /// The bytes of buffers over 16 KiB that tensors and kernels hold now.
     pub fn used_bytes() -> usize {
         cache().in_use
+    }
+
+    /// The limit until [`set_packed_limit`] is called: 1 GiB.
+    pub const DEFAULT_PACKED_LIMIT: usize = 1 << 30;
+
+    /// Sets how many bytes the packed copies of all weights may take. A weight that does not fit is packed anew in
+    /// each call, with the same result. Copies that exist stay until their weights are dropped.
+    pub fn set_packed_limit(bytes: usize) {
+        forms::LIMIT.store(bytes, Relaxed);
+    }
+
+    /// The bytes that packed copies of weights take now.
+    pub fn packed_bytes() -> usize {
+        forms::KEPT.load(Relaxed)
     }
 }

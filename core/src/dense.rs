@@ -3,7 +3,7 @@
 use std::{any::Any, sync::Arc};
 
 use crate::{
-    AnyOut, AnyView, DType, Dim, Element, Kind, Meta, Result, Scalar, Shape, View,
+    AnyOut, AnyView, DType, Dim, Element, Forms, Kind, Meta, Result, Scalar, Shape, View,
     buffer::Buffer,
     ensure, error,
     layout::{self, Geometry, Placement, Strides},
@@ -20,12 +20,24 @@ enum Owner {
     Foreign(#[expect(dead_code, reason = "held for its drop")] Box<dyn Send + Sync>),
     /// The tensor that this one views, which is never a view itself.
     Base(Arc<Dense>),
+    /// What a weight shares with its views.
+    Weight(Arc<Weight>),
+}
+
+struct Weight {
+    /// Held here, its memory is never any other tensor's alone, so nothing writes to it.
+    _tensor: Arc<Dense>,
+    forms: Forms,
 }
 
 impl Owner {
     #[inline]
     fn of_view(base: &Arc<Dense>) -> Self {
-        Self::Base(Arc::clone(if let Self::Base(root) = &base.owner { root } else { base }))
+        match &base.owner {
+            Self::Base(root) => Self::Base(root.clone()),
+            Self::Weight(weight) => Self::Weight(weight.clone()),
+            _ => Self::Base(base.clone()),
+        }
     }
 }
 
@@ -199,6 +211,18 @@ impl Dense {
         Ok(share(dtype, &base.meta.shape, Some(&strides), memory, Owner::of_view(base)))
     }
 
+    /// The same tensor as a weight, with no copy: its memory is never written again, so kernels may keep [`Forms`] of
+    /// it, which are freed with the last of its views. Another library's memory is given back as it is, since only
+    /// that library's word keeps it unchanged.
+    pub fn into_weight(self: Arc<Self>) -> Arc<Self> {
+        let root = if let Owner::Base(root) = &self.owner { root } else { &self };
+        if matches!(root.owner, Owner::Foreign(_) | Owner::Weight(_)) {
+            return self;
+        }
+        let owner = Owner::Weight(Arc::new(Weight { _tensor: self.clone(), forms: Forms::default() }));
+        share(self.dtype(), &self.meta.shape, Some(&self.strides), (self.first, self.len, self.contiguous), owner)
+    }
+
     /// The dtype and shape.
     #[inline]
     pub fn meta(&self) -> &Meta {
@@ -245,13 +269,17 @@ impl Dense {
     #[inline]
     pub fn view(&self) -> AnyView<'_> {
         // SAFETY: the layout was checked when the tensor was made, and the borrow keeps the memory alive and unwritten.
-        unsafe {
+        let mut view = unsafe {
             if self.contiguous {
                 AnyView::from_raw_row_major(self.dtype(), self.first, self.shape())
             } else {
                 AnyView::from_raw(self.dtype(), self.first, self.shape(), &self.strides)
             }
+        };
+        if let Owner::Weight(weight) = &self.owner {
+            view.forms = Some(&weight.forms);
         }
+        view
     }
 
     /// The address of the first element.
@@ -267,7 +295,7 @@ impl Dense {
             Owner::Base(base) => Arc::get_mut(base).map(|base| (&mut base.owner, base.len))?,
             owner => (owner, self.len),
         };
-        (!matches!(owner, Owner::Foreign(_))).then_some((owner, len))
+        (!matches!(owner, Owner::Foreign(_) | Owner::Weight(_))).then_some((owner, len))
     }
 
     /// Whether no other tensor or library can reach this tensor's memory.

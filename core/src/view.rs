@@ -3,7 +3,7 @@
 use std::{marker::PhantomData, ops::Deref, slice};
 
 use crate::{
-    DType, Element, Meta, Result, Scalar, ensure,
+    DType, Element, Forms, Meta, Result, Scalar, ensure,
     layout::{self, Geometry, Offsets, Placement},
     match_dtype,
 };
@@ -15,6 +15,7 @@ pub struct AnyView<'a> {
     shape: &'a [usize],
     /// `None` stands for row-major strides, so that a plain slice needs none stored.
     strides: Option<&'a [isize]>,
+    pub(crate) forms: Option<&'a Forms>,
     dtype: DType,
     contiguous: bool,
 }
@@ -33,7 +34,14 @@ impl<'a> AnyView<'a> {
     /// `first` must be aligned and not null even if the view is empty.
     #[inline]
     pub unsafe fn from_raw(dtype: DType, first: *const u8, shape: &'a [usize], strides: &'a [isize]) -> Self {
-        Self { first, shape, strides: Some(strides), dtype, contiguous: layout::is_row_major(shape, strides) }
+        Self {
+            first,
+            shape,
+            strides: Some(strides),
+            forms: None,
+            dtype,
+            contiguous: layout::is_row_major(shape, strides),
+        }
     }
 
     /// [`from_raw`](Self::from_raw) for row-major memory.
@@ -42,7 +50,7 @@ impl<'a> AnyView<'a> {
     /// As for `from_raw`.
     #[inline]
     pub unsafe fn from_raw_row_major(dtype: DType, first: *const u8, shape: &'a [usize]) -> Self {
-        Self { first, shape, strides: None, dtype, contiguous: true }
+        Self { first, shape, strides: None, forms: None, dtype, contiguous: true }
     }
 
     /// The type of the elements.
@@ -93,6 +101,12 @@ impl<'a> AnyView<'a> {
         self.first
     }
 
+    /// Where a kernel may keep what it derives from this view, if it is one of a [weight](crate::Dense::into_weight).
+    #[inline]
+    pub fn forms(&self) -> Option<&'a Forms> {
+        self.forms
+    }
+
     /// The dtype and shape.
     pub fn meta(&self) -> Meta {
         Meta::new(self.dtype, self.shape)
@@ -129,7 +143,8 @@ impl<'a> AnyView<'a> {
         placement.check(shape, self.reach())?;
         let offset = if count == 0 { 0 } else { placement.offset * self.dtype.size() as isize };
         // SAFETY: the new view was just checked to stay within this one's reach.
-        Ok(unsafe { AnyView::from_raw(self.dtype, self.first.offset(offset), shape, &placement.strides) })
+        let view = unsafe { AnyView::from_raw(self.dtype, self.first.offset(offset), shape, &placement.strides) };
+        Ok(AnyView { forms: self.forms, ..view })
     }
 
     /// Calls `f` with the shape and strides.

@@ -103,6 +103,14 @@ impl Value {
         self.data
     }
 
+    /// The same value off the tape, which if it is dense and on the CPU is now a [weight](Dense::into_weight).
+    pub fn into_weight(self) -> Self {
+        match self.into_data() {
+            Data::Dense(dense) => Data::Dense(dense.into_weight()).into(),
+            other => other.into(),
+        }
+    }
+
     /// The dtype, shape and kind.
     #[inline]
     pub fn meta(&self) -> &Meta {
