@@ -1,6 +1,9 @@
 //! 2-D convolution of NCHW images with OIHW filters, and its gradients in each.
 
+mod depthwise;
+mod direct;
 mod patches;
+mod pieces;
 mod planes;
 mod sweep;
 #[cfg(test)]
@@ -8,8 +11,10 @@ mod tests;
 mod window;
 mod winograd;
 
+use opsmith_core::Dense;
+
 use self::window::{Axis, Window};
-use crate::prelude::*;
+use crate::{matmul::Epilogue, prelude::*};
 
 /// The shape rule of `conv2d`.
 pub fn shape(
@@ -115,8 +120,27 @@ pub fn conv2d<T: Float>(
     groups: i64,
     out: Out<T>,
 ) -> Result<()> {
-    let call = Call { unknown: Unknown::Output(bias.map(View::erase)), strides, paddings, dilations, groups };
-    call.run(cpu, x.erase(), weight.erase(), out.erase())
+    let (x, weight, bias) = (x.erase(), weight.erase(), bias.map(View::erase));
+    conv2d_then(cpu, x, weight, bias, strides, paddings, dilations, groups, out.erase(), None)
+}
+
+/// [`conv2d`] of any float dtype, which hands each block of `out` to `then` as it is finished.
+pub fn conv2d_then(
+    cpu: &Cpu,
+    x: AnyView,
+    weight: AnyView,
+    bias: Option<AnyView>,
+    strides: &[i64],
+    paddings: &[i64],
+    dilations: &[i64],
+    groups: i64,
+    out: AnyOut,
+    then: Option<&Epilogue>,
+) -> Result<()> {
+    let dtypes = [x.dtype(), weight.dtype(), out.dtype()];
+    let agree = out.dtype().is_float() && dtypes == [out.dtype(); 3];
+    ensure!(agree, DType, "`x`, `weight` and `out` are {dtypes:?}; expected one float dtype");
+    Call { unknown: Unknown::Output(bias, then), strides, paddings, dilations, groups }.run(cpu, x, weight, out)
 }
 
 /// The gradient of [`conv2d`] in `x`, given that of its output: a transposed convolution.
@@ -162,8 +186,8 @@ pub fn conv2d_weight_grad<T: Float>(
 /// Which of a convolution's three tensors a kernel computes from the other two.
 #[derive(Clone, Copy)]
 enum Unknown<'a> {
-    /// With the bias.
-    Output(Option<AnyView<'a>>),
+    /// With the bias, and what follows.
+    Output(Option<AnyView<'a>>, Option<&'a Epilogue<'a>>),
     Input,
     Weight,
 }
@@ -189,35 +213,31 @@ struct Layer {
 
 impl Call<'_> {
     fn run(&self, cpu: &Cpu, first: AnyView, second: AnyView, out: AnyOut) -> Result<()> {
-        match out.dtype() {
+        match out.dtype().wide() {
             _ if out.is_empty() => Ok(()),
-            DType::Float16 => with_wide_output::<f16>(cpu, out.typed()?, |out| self.run_wide(cpu, first, second, out)),
-            DType::BFloat16 => {
-                with_wide_output::<bf16>(cpu, out.typed()?, |out| self.run_wide(cpu, first, second, out))
-            }
-            DType::Float32 => self.run_wide::<f32>(cpu, first, second, out.typed()?),
-            _ => self.run_wide::<f64>(cpu, first, second, out.typed()?),
+            DType::Float32 => self.run_in::<f32>(cpu, first, second, out),
+            _ => self.run_in::<f64>(cpu, first, second, out),
         }
     }
 
-    fn run_wide<T: Real>(&self, cpu: &Cpu, first: AnyView, second: AnyView, mut out: Out<T>) -> Result<()> {
-        let (shapes, bias) = match self.unknown {
-            Unknown::Output(bias) => ([first.shape(), second.shape(), out.shape()], bias),
-            Unknown::Input => ([out.shape(), second.shape(), first.shape()], None),
-            Unknown::Weight => ([first.shape(), out.shape(), second.shape()], None),
+    fn run_in<T: Real>(&self, cpu: &Cpu, first: AnyView, second: AnyView, out: AnyOut) -> Result<()> {
+        let (shapes, bias, then) = match self.unknown {
+            Unknown::Output(bias, then) => ([first.shape(), second.shape(), out.shape()], bias, then),
+            Unknown::Input => ([out.shape(), second.shape(), first.shape()], None, None),
+            Unknown::Weight => ([first.shape(), out.shape(), second.shape()], None, None),
         };
         let [&[batch, _, height, width], &[filters, inputs, rows, cols], &[_, _, out_rows, out_cols]] = shapes else {
             bail!(Shape, "the input, weight and output have shapes {shapes:?}; expected 4 axes each");
         };
         let bias = bias.map(|bias| packed::<T>(cpu, bias)).transpose()?;
         if first.is_empty() || second.is_empty() {
-            match bias {
-                Some(bias) => {
-                    out.chunks_mut(out_rows * out_cols).zip(bias.iter().cycle()).for_each(|(out, &bias)| out.fill(bias))
-                }
-                None => out.fill(T::ZERO),
-            }
-            return Ok(());
+            let fill = |out: &mut [T], _: Option<&Epilogue>| {
+                out.fill(T::ZERO);
+                let values = bias.as_deref().unwrap_or_default().iter().cycle();
+                out.chunks_mut(out_rows * out_cols).zip(values).for_each(|(out, &value)| out.fill(value));
+                Ok(())
+            };
+            return Epilogue::after(then, cpu, out, |out| in_wide(cpu, out, None, fill));
         }
         let [strides, paddings, dilations] = pairs(self.strides, self.paddings, self.dilations)?;
         let axis =
@@ -225,23 +245,73 @@ impl Call<'_> {
         let window = Window { rows: axis(0, height, rows, out_rows), cols: axis(1, width, cols, out_cols) };
         let layer =
             Layer { batch, groups: self.groups as usize, inputs, outputs: filters / self.groups as usize, window };
-        let (first, second) = (packed::<T>(cpu, first)?, packed::<T>(cpu, second)?);
+        let copies = [row_major_copy(cpu, first)?, row_major_copy(cpu, second)?];
+        let [first, second] =
+            [(first, &copies[0]), (second, &copies[1])].map(|(x, copy)| copy.as_ref().map_or(x, Dense::view));
         match self.unknown {
-            Unknown::Output(_) => forward(cpu, &layer, &first, &second, bias.as_deref(), &mut out),
-            Unknown::Input => input_grad(cpu, &layer, &first, &second, &mut out),
-            Unknown::Weight => weight_grad(cpu, &layer, &first, &second, &mut out),
+            Unknown::Output(..) => forward(cpu, &layer, [first, second], bias.as_deref(), out, then),
+            Unknown::Input => input_grad::<T>(cpu, &layer, first, second, out),
+            Unknown::Weight => in_wide(cpu, out, None, |out, _| {
+                weight_grad(cpu, &layer, &packed::<T>(cpu, first)?, &packed(cpu, second)?, out)
+            }),
         }
     }
 }
 
-fn forward<T: Real>(cpu: &Cpu, layer: &Layer, x: &[T], weight: &[T], bias: Option<&[T]>, out: &mut [T]) -> Result<()> {
-    if planes::suits(layer) {
-        planes::forward(cpu, layer, 1, x, weight, bias, out)
-    } else if winograd::suits(layer) && winograd::forward(cpu, layer, x, (weight, false), bias, out)? {
-        Ok(())
-    } else {
-        patches::forward(cpu, layer, x, weight, bias, out)
+/// A contiguous copy of `x`, if it needs one.
+fn row_major_copy(cpu: &Cpu, x: AnyView) -> Result<Option<Dense>> {
+    if x.is_contiguous() {
+        return Ok(None);
     }
+    let mut dense = Dense::allocate(x.dtype(), x.shape().into())?;
+    copy(cpu, x, dense.out()?)?;
+    Ok(Some(dense))
+}
+
+/// Has `fill` write all of `out` as `T`. It is handed `then`, unless a half type must be rounded first.
+fn in_wide<T: Real>(
+    cpu: &Cpu,
+    out: AnyOut,
+    then: Option<&Epilogue>,
+    fill: impl FnOnce(&mut [T], Option<&Epilogue>) -> Result<()>,
+) -> Result<()> {
+    if out.dtype() == T::DTYPE {
+        return fill(&mut out.typed()?, then);
+    }
+    let mut wide = cpu.scratch::<T>(out.len())?;
+    fill(&mut wide, None)?;
+    Epilogue::after(then, cpu, out, |out| copy(cpu, View::new(&wide, out.shape())?.erase(), out))
+}
+
+/// `x` and `weight` are contiguous.
+fn forward<T: Real>(
+    cpu: &Cpu,
+    layer: &Layer,
+    operands @ [x, weight]: [AnyView; 2],
+    bias: Option<&[T]>,
+    out: AnyOut,
+    then: Option<&Epilogue>,
+) -> Result<()> {
+    let (by_planes, by_tiles) =
+        (planes::suits(layer), winograd::suits(layer, direct::has_pairs(cpu, layer, x.dtype())));
+    if !by_planes && !by_tiles {
+        if patches::is_pointwise(layer) {
+            return patches::pointwise(cpu, layer, operands, bias, out, then);
+        }
+        if let Some(padded) = direct::suits(cpu, layer, x.dtype()) {
+            return direct::forward(cpu, (layer, &padded), operands, bias, out, then);
+        }
+    }
+    in_wide(cpu, out, then, |out, then| {
+        let x = packed::<T>(cpu, x)?;
+        if by_planes {
+            planes::forward(cpu, layer, 1, [&x, &packed(cpu, weight)?], bias, out, then)
+        } else if by_tiles && winograd::forward(cpu, layer, &x, (weight, false), bias, out, then)? {
+            Ok(())
+        } else {
+            patches::forward(cpu, layer, [&x, &packed(cpu, weight)?], bias, out, then)
+        }
+    })
 }
 
 fn weight_grad<T: Real>(cpu: &Cpu, layer: &Layer, x: &[T], grad: &[T], out: &mut [T]) -> Result<()> {
@@ -256,11 +326,11 @@ fn weight_grad<T: Real>(cpu: &Cpu, layer: &Layer, x: &[T], grad: &[T], out: &mut
 
 /// This is a convolution too, by the reversed filters with their inputs and outputs swapped, of the gradient spread out
 /// with zeros by the strides.
-fn input_grad<T: Real>(cpu: &Cpu, layer: &Layer, grad: &[T], weight: &[T], out: &mut [T]) -> Result<()> {
-    let Layer { inputs, outputs, window: Window { rows, cols }, .. } = *layer;
+fn input_grad<T: Real>(cpu: &Cpu, layer: &Layer, grad: AnyView, weight: AnyView, out: AnyOut) -> Result<()> {
+    let Layer { groups, inputs, outputs, window: Window { rows, cols }, .. } = *layer;
     let (window, spread) = (Window { rows: rows.reversed(), cols: cols.reversed() }, cols.stride);
     let (reverse, taps) = (Layer { inputs: outputs, outputs: inputs, window, ..*layer }, window.taps());
-    let reversed = || {
+    let reversed = |weight: &[T]| {
         let mut reversed = cpu.scratch(weight.len())?;
         for (index, filter) in reversed.chunks_exact_mut(taps).enumerate() {
             let (group, input, output) = (index / (inputs * outputs), index / outputs % inputs, index % outputs);
@@ -269,19 +339,26 @@ fn input_grad<T: Real>(cpu: &Cpu, layer: &Layer, grad: &[T], weight: &[T], out: 
         }
         Result::<_>::Ok(reversed)
     };
-    // The zeros that are spread in are wasted work, and must not meet an infinity.
-    let spreads = rows.stride == spread && (spread == 1 || spread == 2 && inputs * outputs <= 4);
-    if spreads && planes::suits(&reverse) && weight.iter().all(|weight| weight.is_finite()) {
-        return planes::forward(cpu, &reverse, spread, grad, &reversed()?, None, out);
-    }
-    if (rows.stride, cols.stride) == (1, 1) {
-        if winograd::suits(&reverse) && winograd::forward(cpu, &reverse, grad, (weight, true), None, out)? {
+    in_wide(cpu, out, None, |out: &mut [T], _| {
+        let (grad, is_dense) = (packed::<T>(cpu, grad)?, (rows.stride, cols.stride) == (1, 1));
+        if is_dense
+            && winograd::suits(&reverse, false)
+            && winograd::forward(cpu, &reverse, &grad, (weight, true), None, out, None)?
+        {
             return Ok(());
         }
-        // The copy of the filters must be repaid by many positions.
-        if taps > 1 && inputs >= 16 && layer.batch * window.output_len() >= 1024 {
-            return patches::forward(cpu, &reverse, grad, &reversed()?, None, out);
+        let weight = packed::<T>(cpu, weight)?;
+        // The zeros that are spread in are wasted work, and must not meet an infinity.
+        let spreads = rows.stride == spread && (spread == 1 || spread == 2 && inputs * outputs <= 4);
+        if spreads && planes::suits(&reverse) && weight.iter().all(|weight| weight.is_finite()) {
+            return planes::forward(cpu, &reverse, spread, [&grad, &reversed(&weight)?], None, out, None);
         }
-    }
-    patches::input_grad(cpu, layer, grad, weight, out)
+        // The copy of the filters must be repaid by many positions.
+        if is_dense && taps > 1 && inputs >= 8 && layer.batch * window.output_len() >= 1024 {
+            let (weight, lens) = (reversed(&weight)?, [[grad.len()], [groups * inputs * outputs * taps], [out.len()]]);
+            let operands = [View::new(&grad, &lens[0])?.erase(), View::new(&weight, &lens[1])?.erase()];
+            return forward::<T>(cpu, &reverse, operands, None, Out::new(out, &lens[2])?.erase(), None);
+        }
+        patches::input_grad(cpu, layer, &grad, &weight, out)
+    })
 }

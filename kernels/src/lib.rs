@@ -33,8 +33,8 @@ pub static DRIVERS: opsmith_core::program::Drivers =
 /// What most kernels and shape rules need.
 pub mod prelude {
     pub use opsmith_core::{
-        AnyOut, AnyView, C64, C128, Complex, Cpu, DType, Dim, Element, InOut, Isa, LateOut, Meta, Out, Result, Scalar,
-        Scratch, Shape, SharedSlice, View, bail, bf16, ensure, error, f16,
+        AnyOut, AnyView, C64, C128, Complex, Cpu, DType, Dim, Element, Forms, InOut, Isa, LateOut, Meta, Out, Result,
+        Scalar, Scratch, Shape, SharedSlice, View, bail, bf16, ensure, error, f16,
         layout::{Extents, Geometry, Placement, Strides, around_axis},
         resolve_axes, resolve_axis,
     };

@@ -5,19 +5,23 @@
 
 mod complex;
 mod dots;
+mod epilogue;
+mod kept;
 pub(crate) mod lanes;
 pub(crate) mod matrix;
 pub(crate) mod pack;
-mod pairs;
+pub(crate) mod pairs;
 mod plan;
 pub(crate) mod product;
+pub(crate) mod sink;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod tile;
+mod tiny;
 
 use opsmith_core::layout;
 
-pub use self::matrix::Matrix;
+pub use self::{epilogue::Epilogue, matrix::Matrix};
 use self::{
     matrix::{Matrices, MatrixMut},
     product::{Operand, Product},
@@ -62,7 +66,7 @@ pub fn shape(x: &Meta, y: &Meta) -> Result<Shape> {
 /// The product of `x` and `y` as in NumPy: batches broadcast, and a 1-D operand is a row or a column.
 #[inline]
 pub fn matmul<T: Element>(cpu: &Cpu, x: View<T>, y: View<T>, out: Out<T>) -> Result<()> {
-    any_matmul(cpu, x.erase(), y.erase(), out.erase())
+    matmul_then(cpu, x.erase(), y.erase(), out.erase(), None)
 }
 
 /// Writes `a * b + bias` to `out`, in row-major order.
@@ -81,6 +85,19 @@ pub fn matmul<T: Element>(cpu: &Cpu, x: View<T>, y: View<T>, out: Out<T>) -> Res
 /// # Ok::<(), opsmith_core::Error>(())
 /// ```
 pub fn gemm(cpu: &Cpu, a: Matrix, b: Matrix, bias: Option<Bias<AnyView>>, out: AnyOut) -> Result<()> {
+    gemm_with(cpu, a, b, Extras { bias, ..Extras::default() }, out)
+}
+
+/// What a single product may have beside its operands.
+#[derive(Clone, Copy, Default)]
+struct Extras<'a> {
+    bias: Option<Bias<AnyView<'a>>>,
+    /// Those of the right operand.
+    forms: Option<&'a Forms>,
+    then: Option<&'a Epilogue<'a>>,
+}
+
+fn gemm_with(cpu: &Cpu, a: Matrix, b: Matrix, extras: Extras, out: AnyOut) -> Result<()> {
     let ([m, k], [inner, n]) = (a.shape(), b.shape());
     ensure!(
         k == inner && m.checked_mul(n) == Some(out.len()),
@@ -89,8 +106,8 @@ pub fn gemm(cpu: &Cpu, a: Matrix, b: Matrix, bias: Option<Bias<AnyView>>, out: A
         out.meta()
     );
     match [a.dtype, b.dtype, out.dtype()].map(DType::wide) {
-        [DType::Float32, DType::Float32, DType::Float32] => gemm_in::<f32>(cpu, a, b, bias, out),
-        [DType::Float64, DType::Float64, DType::Float64] => gemm_in::<f64>(cpu, a, b, bias, out),
+        [DType::Float32, DType::Float32, DType::Float32] => gemm_in::<f32>(cpu, a, b, extras, out),
+        [DType::Float64, DType::Float64, DType::Float64] => gemm_in::<f64>(cpu, a, b, extras, out),
         _ => bail!(
             DType,
             "`a` is {}, `b` is {} and `out` is {}; expected all float64, or each float16, bfloat16 or float32",
@@ -102,7 +119,7 @@ pub fn gemm(cpu: &Cpu, a: Matrix, b: Matrix, bias: Option<Bias<AnyView>>, out: A
 }
 
 #[inline]
-fn gemm_in<T: Real>(cpu: &Cpu, a: Matrix, b: Matrix, bias: Option<Bias<AnyView>>, out: AnyOut) -> Result<()> {
+fn gemm_in<T: Real>(cpu: &Cpu, a: Matrix, b: Matrix, Extras { bias, forms, then }: Extras, out: AnyOut) -> Result<()> {
     let extents @ [m, k, n] = [a.rows, a.cols, b.cols];
     let values;
     let bias = match bias {
@@ -124,25 +141,31 @@ fn gemm_in<T: Real>(cpu: &Cpu, a: Matrix, b: Matrix, bias: Option<Bias<AnyView>>
         && (m * k <= 256 || 2 * n > lanes::lanes::<T>(cpu))
         && let Some(b) = Panels::in_place(cpu, b)
     {
-        let out = MatrixMut::new(out.typed()?.into_slice(), m, n, n);
-        tile::multiply(cpu, a, b, bias.map_or(Start::Zero, Start::Bias), out);
-        return Ok(());
+        let mut out = MatrixMut::new(out.typed()?.into_slice(), m, n, n);
+        tile::multiply(cpu, a, b, bias.map_or(Start::Zero, Start::Bias), out.rows(0..m));
+        return Epilogue::finish(then, cpu, out);
     }
-    Product { batches: 1, extents, a: Operand::Stored(&a.into()), b: Operand::Stored(&b.into()), bias }.run(cpu, out)
+    let (a, stored) = (Operand::Stored(&a.into()), Operand::Stored(&b.into()));
+    let b = forms.map_or(stored, |forms| Operand::Weight(&b, forms));
+    Product { batches: 1, extents, a, b, bias }.run_then(cpu, out, then)
 }
 
-fn any_matmul(cpu: &Cpu, x: AnyView, y: AnyView, out: AnyOut) -> Result<()> {
+/// [`matmul`] of any dtype, which hands each block of `out` to `then` as it is finished.
+pub fn matmul_then(cpu: &Cpu, x: AnyView, y: AnyView, out: AnyOut, then: Option<&Epilogue>) -> Result<()> {
+    let dtypes = [x.dtype(), y.dtype(), out.dtype()];
+    ensure!(dtypes == [out.dtype(); 3], DType, "`x`, `y` and `out` are {dtypes:?}; expected one dtype");
     if out.is_empty() {
         return Ok(());
     }
     if x.dtype().is_complex() {
-        return complex::matmul(cpu, x, y, out);
+        return Epilogue::after(then, cpu, out, |out| complex::matmul(cpu, x, y, out));
     }
+    let extras = Extras { bias: None, forms: y.forms(), then };
     if x.rank() == 2 && y.rank() == 2 {
-        return gemm(cpu, Matrix::new(x)?, Matrix::new(y)?, None, out);
+        return gemm_with(cpu, Matrix::new(x)?, Matrix::new(y)?, extras, out);
     }
     let batch = batch_shape(x, y, out.shape());
-    batched(cpu, batch, &Factor::left(x, batch)?, &Factor::right(y, batch)?, out)
+    batched(cpu, batch, &Factor::left(x, batch)?, &Factor::right(y, batch)?, extras, out)
 }
 
 /// The leading axes of the result `out` that are not those of a matrix.
@@ -210,24 +233,28 @@ fn fold<'a>(batch: &[usize], x: &Factor<'a>, y: &Factor<'a>) -> (usize, Matrices
     (batches, a, b)
 }
 
-fn batched(cpu: &Cpu, batch: &[usize], x: &Factor, y: &Factor, out: AnyOut) -> Result<()> {
+fn batched(cpu: &Cpu, batch: &[usize], x: &Factor, y: &Factor, extras: Extras, out: AnyOut) -> Result<()> {
     fn run<T: Real>(
         cpu: &Cpu,
         batches: usize,
         extents: [usize; 3],
-        a: &Matrices,
-        b: &Matrices,
+        [a, b]: [&Matrices; 2],
+        then: Option<&Epilogue>,
         out: AnyOut,
     ) -> Result<()> {
-        Product::<T> { batches, extents, a: Operand::Stored(a), b: Operand::Stored(b), bias: None }.run(cpu, out)
+        if tiny::suits::<T>(cpu, a.first, b.first) {
+            return Epilogue::after(then, cpu, out, |out| tiny::run::<T>(cpu, batches, a, b, &mut out.typed()?));
+        }
+        Product::<T> { batches, extents, a: Operand::Stored(a), b: Operand::Stored(b), bias: None }
+            .run_then(cpu, out, then)
     }
     let ((batches, a, b), [k, n]) = (fold(batch, x, y), y.shape);
     let m = a.first.rows;
     ensure!(x.shape[1] == k, Shape, "the inner extents are {} and {k}; expected them equal", x.shape[1]);
     match x.dtype.wide() {
-        _ if batches == 1 => gemm(cpu, a.first, b.first, None, out),
-        DType::Float32 => run::<f32>(cpu, batches, [m, k, n], &a, &b, out),
-        DType::Float64 => run::<f64>(cpu, batches, [m, k, n], &a, &b, out),
+        _ if batches == 1 => gemm_with(cpu, a.first, b.first, extras, out),
+        DType::Float32 => run::<f32>(cpu, batches, [m, k, n], [&a, &b], extras.then, out),
+        DType::Float64 => run::<f64>(cpu, batches, [m, k, n], [&a, &b], extras.then, out),
         dtype => bail!(DType, "`x` is {dtype}; expected a float or complex dtype"),
     }
 }

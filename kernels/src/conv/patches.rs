@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     matmul::{
-        Bias, gemm,
+        Bias, Epilogue, gemm,
         lanes::*,
         matrix::*,
         pack::pack,
@@ -32,14 +32,7 @@ struct Patches<'a, T> {
 impl<'a, T: Real> Patches<'a, T> {
     fn new(cpu: &Cpu, layer: &'a Layer, input: &'a [T]) -> Result<Self> {
         let (window, channels) = (&layer.window, layer.batch * layer.groups * layer.inputs);
-        let (len, staged_len) = (window.input_len(), window.staged_len());
-        let mut staged = (!window.is_staged()).then(|| cpu.scratch(channels.saturating_mul(staged_len))).transpose()?;
-        if let Some(staged) = &mut staged {
-            cpu.for_rows(channels, 2 * staged_len, &mut staged[..], |channels, staged| {
-                window.stage(cpu, &input[channels.start * len..], staged);
-                Ok(())
-            })?;
-        }
+        let staged = window.staged(cpu, input, channels)?;
         Ok(Self { layer, input, staged, offsets: window.tap_offsets(cpu, layer.inputs)? })
     }
 
@@ -105,21 +98,15 @@ fn images_at_once(layer: &Layer, positions: usize) -> usize {
     layer.batch.div_ceil(layer.batch.div_ceil((positions / layer.window.output_len()).max(1)))
 }
 
-/// Calls `task` with each run of images, as a layer of its own, its first image and its `len` elements of
-/// `out`. Threads take whole runs if those come out even, and otherwise share each.
-fn each_run<T: Real>(
+/// Calls `task` with each run of images. Threads take whole runs if those come out even, and otherwise share each.
+pub(super) fn runs_of_images(
     cpu: &Cpu,
     layer: &Layer,
-    (out, len): (&mut [T], usize),
-    task: impl Fn(&Cpu, &Layer, usize, &mut [T]) -> Result<()> + Sync,
+    task: impl Fn(&Cpu, Range<usize>) -> Result<()> + Sync,
 ) -> Result<()> {
-    let (images, total, threads) = (images_at_once(layer, RUN), out.len(), cpu.threads());
-    let (count, out) = (layer.batch.div_ceil(images), SharedSlice::new(out));
-    let run = |cpu: &Cpu, index: usize| {
-        let part = Layer { batch: images.min(layer.batch - index * images), ..*layer };
-        // SAFETY: each run is taken once.
-        task(cpu, &part, index * images, unsafe { out.part(index * len..total.min((index + 1) * len)) })
-    };
+    let (images, threads) = (images_at_once(layer, RUN), cpu.threads());
+    let count = layer.batch.div_ceil(images);
+    let run = |cpu: &Cpu, index: usize| task(cpu, index * images..layer.batch.min((index + 1) * images));
     let (apart, alone) = (count - count % threads, cpu.clone().with_threads(1));
     let filters = layer.groups * layer.outputs * layer.inputs * layer.window.taps();
     let cost = (images * layer.window.output_len()).saturating_mul(filters / 16 + 1);
@@ -127,51 +114,90 @@ fn each_run<T: Real>(
     (apart..count).try_for_each(|index| run(cpu, index))
 }
 
+/// [`runs_of_images`], where `task` gets each as a layer of its own, its first image and its `len` elements of `out`.
+fn each_run<T: Real>(
+    cpu: &Cpu,
+    layer: &Layer,
+    (out, len): (&mut [T], usize),
+    task: impl Fn(&Cpu, &Layer, usize, &mut [T]) -> Result<()> + Sync,
+) -> Result<()> {
+    let (most, total, out) = (images_at_once(layer, RUN), out.len(), SharedSlice::new(out));
+    runs_of_images(cpu, layer, |cpu, images| {
+        let (part, start) = (Layer { batch: images.len(), ..*layer }, images.start / most * len);
+        // SAFETY: each run is taken once.
+        task(cpu, &part, images.start, unsafe { out.part(start..total.min(start + len)) })
+    })
+}
+
+/// Whether the patches are the pixels themselves, and so many that [`pointwise`] fills its lanes.
+pub(super) fn is_pointwise(layer: &Layer) -> bool {
+    layer.window.taps() == 1 && layer.window.is_staged() && layer.window.output_len() >= 128
+}
+
+/// [`forward`] as plain products, in which a half type is neither widened nor rounded in a pass of its own. `x` and
+/// `weight` are contiguous.
+pub(super) fn pointwise<T: Real>(
+    cpu: &Cpu,
+    layer: &Layer,
+    [x, weight]: [AnyView; 2],
+    bias: Option<&[T]>,
+    out: AnyOut,
+    then: Option<&Epilogue>,
+) -> Result<()> {
+    let (Layer { batch, groups, inputs, outputs, .. }, positions) = (*layer, layer.window.output_len());
+    let filters = Matrices::reshaped(weight, [1, groups, outputs, inputs], batch)?;
+    let pixels = Matrices::reshaped(x, [batch, groups, inputs, positions], batch)?;
+    let (a, b, extents) = (Operand::Stored(&filters), Operand::Stored(&pixels), [outputs, inputs, positions]);
+    Product { batches: batch * groups, extents, a, b, bias: bias.map(Bias::Rows) }.run_then(cpu, out, then)
+}
+
 /// The weights times the patches.
 pub(super) fn forward<T: Real>(
     cpu: &Cpu,
     layer: &Layer,
-    x: &[T],
-    weight: &[T],
+    [x, weight]: [&[T]; 2],
     bias: Option<&[T]>,
     out: &mut [T],
+    then: Option<&Epilogue>,
 ) -> Result<()> {
     let (input_len, output_len) = (x.len() / layer.batch, out.len() / layer.batch);
     each_run(cpu, layer, (out, images_at_once(layer, RUN) * output_len), |cpu, layer, first, out| {
-        forward_run(cpu, layer, &x[first * input_len..], weight, bias, out)
+        forward_run(cpu, layer, [&x[first * input_len..], weight], bias, out, then)
     })
 }
 
 fn forward_run<T: Real>(
     cpu: &Cpu,
     layer: &Layer,
-    x: &[T],
-    weight: &[T],
+    [x, weight]: [&[T]; 2],
     bias: Option<&[T]>,
     out: &mut [T],
+    then: Option<&Epilogue>,
 ) -> Result<()> {
     let Layer { batch, groups, inputs, outputs, window } = *layer;
     let (patches, depth, positions) = (Patches::new(cpu, layer, x)?, inputs * window.taps(), window.output_len());
-    let multiply = |images: usize, b: Operand<T>, out: &mut [T]| {
+    let multiply = |images: usize, b: Operand<T>, out: &mut [T], then| {
         let weights = Matrices::strided(weight, [images, groups, outputs, depth], [0, outputs * depth, depth, 1])?;
         let (extents, shape) = ([outputs, depth, batch / images * positions], [out.len()]);
         let product =
             Product { batches: images * groups, extents, a: Operand::Stored(&weights), b, bias: bias.map(Bias::Rows) };
-        product.run(cpu, Out::new(out, &shape)?.erase())
+        product.run_then(cpu, Out::new(out, &shape)?.erase(), then)
     };
     // Small images leave lanes idle, so where there is arithmetic enough to repay a copy they share one product.
     let idle = positions.next_multiple_of(lanes::<T>(cpu)) - positions;
     if batch > 1 && (idle * depth > 32 * positions || positions <= 32) {
         let mut by_channel = cpu.scratch(out.len())?;
-        multiply(1, Operand::Made(&patches), &mut by_channel)?;
-        return swap_leading(cpu, &by_channel, [groups * outputs, batch, positions], out);
+        multiply(1, Operand::Made(&patches), &mut by_channel, None)?;
+        return Epilogue::after(then, cpu, Out::new(out, &[by_channel.len()])?.erase(), |out| {
+            swap_leading(cpu, &by_channel, [groups * outputs, batch, positions], &mut out.typed()?)
+        });
     }
     if window.taps() == 1 {
         let strides = [groups * inputs * positions, inputs * positions, positions, 1];
         let pixels = Matrices::strided(patches.data(), [batch, groups, inputs, positions], strides)?;
-        return multiply(batch, Operand::Stored(&pixels), out);
+        return multiply(batch, Operand::Stored(&pixels), out, then);
     }
-    multiply(batch, Operand::Made(&patches), out)
+    multiply(batch, Operand::Made(&patches), out, then)
 }
 
 /// The patches times the output's gradient is the transpose of the weights' gradient.
@@ -219,21 +245,21 @@ pub(super) fn input_grad<T: Real>(cpu: &Cpu, layer: &Layer, grad: &[T], weight: 
     }
     // Small images go side by side, so that they fill the lanes.
     let (images, band) = (images_at_once(layer, 256), (256 / width).clamp(1, window.rows.out));
-    let (by_channel, runs_of_images) = (by_channel(cpu, layer, grad, images > 1)?, batch.div_ceil(images));
+    let (by_channel, runs) = (by_channel(cpu, layer, grad, images > 1)?, batch.div_ceil(images));
     let (image_step, channel_step) =
         if images > 1 { (positions, batch * positions) } else { (groups * outputs * positions, positions) };
-    let blocks = inputs.div_ceil((384 / taps).min((runs_of_images * groups * inputs).div_ceil(4)).max(1));
+    let blocks = inputs.div_ceil((384 / taps).min((runs * groups * inputs).div_ceil(4)).max(1));
     let (most, grad) = (inputs.div_ceil(blocks), by_channel.as_deref().unwrap_or(grad));
     let (offsets, staged_len, pitch) =
         (window.tap_offsets(cpu, most)?, most.saturating_mul(window.staged_len()), window.pitch());
     let (alone, out) = (cpu.clone().with_threads(1), SharedSlice::new(out));
     let cost = (most * taps).saturating_mul(images * positions).saturating_mul(outputs / 16 + 2);
-    cpu.for_each(runs_of_images * groups * blocks, cost, |tasks| {
+    cpu.for_each(runs * groups * blocks, cost, |tasks| {
         let mut staged = cpu.scratch::<T>(staged_len.saturating_mul(images))?;
         let mut spread = cpu.scratch::<T>((most * taps).saturating_mul(images * band * width))?;
         for task in tasks {
             let (group, channels) = (task / blocks % groups, share(inputs, 1, blocks, task % blocks));
-            let images = share(batch, 1, runs_of_images, task / blocks / groups);
+            let images = share(batch, 1, runs, task / blocks / groups);
             let weight =
                 Matrix::of_rows(&weight[group * outputs * inputs * taps..], outputs, inputs * taps, inputs * taps);
             let weight = weight.transposed().rows(channels.start * taps..channels.end * taps);

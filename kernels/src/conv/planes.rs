@@ -1,8 +1,8 @@
 //! Convolutions with too few channels in a group to fill a tile, depthwise ones above all.
 
-use super::{Layer, sweep::*};
+use super::{Layer, depthwise, sweep::*};
 use crate::{
-    matmul::{lanes::*, matrix::*},
+    matmul::{Epilogue, lanes::*, matrix::*},
     prelude::*,
     simd::*,
 };
@@ -19,11 +19,14 @@ pub(super) fn forward<T: Real>(
     cpu: &Cpu,
     layer: &Layer,
     spread: usize,
-    x: &[T],
-    weight: &[T],
+    [x, weight]: [&[T]; 2],
     bias: Option<&[T]>,
     out: &mut [T],
+    then: Option<&Epilogue>,
 ) -> Result<()> {
+    if let Some(padded) = depthwise::suits(layer).filter(|_| spread == 1) {
+        return depthwise::forward(cpu, (layer, &padded), [x, weight], bias, out, then);
+    }
     let Layer { batch, groups, inputs, outputs, window } = *layer;
     let (height, width, len) = (window.rows.out, window.cols.out, inputs * window.input_len());
     let (sweep, filter_len) = (Sweep::new(cpu, layer, spread)?, inputs * window.taps());
@@ -39,7 +42,9 @@ pub(super) fn forward<T: Real>(
                 unsafe { out.part((channel * height + rows.start) * width..(channel * height + rows.end) * width) };
             let (weight, bias) =
                 (&weight[filter * filter_len..][..filter_len], bias.map_or(T::ZERO, |bias| bias[filter]));
+            let count = out.len();
             sweep.run(cpu, &x[channel / outputs * len..][..len], rows, &mut lines, &mut Filter { weight, bias, out });
+            Epilogue::finish(then, cpu, MatrixMut::new(out, 1, count, count))?;
         }
         Ok(())
     })

@@ -1,7 +1,7 @@
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 
 use super::*;
-use crate::matmul::tests::{Sample, check};
+use crate::matmul::tests::{Sample, check, check_epilogue};
 
 /// Checks the three kernels against one loop over every product of an input and a weight.
 fn matches_a_plain_loop<T: Float>(
@@ -39,7 +39,25 @@ fn matches_a_plain_loop<T: Float>(
         }
     }
     let [y, dx, dw] = [y, dx, dw].map(|values| values.into_iter().map(C128::from).collect::<Vec<_>>());
+    let kept = ws.weight();
     let (xs, ws, gs, groups) = (xs.view(), ws.view(), gs.view(), groups as i64);
+    let as_weight = |cpu: &Cpu, out: AnyOut, then: Option<&Epilogue>| {
+        conv2d_then(
+            cpu,
+            xs.erase(),
+            kept.view(),
+            Some(bs.view().erase()),
+            &strides,
+            &paddings,
+            &dilations,
+            groups,
+            out,
+            then,
+        )
+    };
+    check::<T>(out, &y, tolerance, |cpu, out| as_weight(cpu, out.erase(), None));
+    check_epilogue::<T>(out, 1, as_weight).unwrap();
+    let ws = if x[3].is_multiple_of(2) { kept.view().typed().unwrap() } else { ws };
     check(out, &y, tolerance, |cpu, out| {
         conv2d(cpu, xs, ws, Some(bs.view()), &strides, &paddings, &dilations, groups, out)
     });
@@ -76,6 +94,51 @@ fn winograd_tiles_with_ragged_edges_and_channels() {
     matches_a_plain_loop::<f32>([1, 140, 9, 10], [134, 70, 3, 3], attrs([0, 4]), None, 4e-4);
     matches_a_plain_loop::<f64>([3, 33, 7, 8], [40, 33, 3, 3], attrs([3, 0]), None, 1e-11);
     matches_a_plain_loop::<f16>([1, 32, 12, 12], [32, 32, 3, 3], attrs([1, 1]), Some(f64::INFINITY), 2e-3);
+}
+
+#[test]
+fn winograd_tiles_of_dilated_and_larger_filters() {
+    let attrs = |paddings, dilations| [[1, 1], paddings, dilations];
+    for (x, weight, [paddings, dilations]) in [
+        ([1, 48, 31, 35], [47, 48, 3, 3], [[2, 3], [2, 3]]),
+        ([3, 48, 15, 24], [48, 24, 3, 3], [[0, 7], [1, 4]]),
+        ([2, 32, 15, 18], [32, 32, 5, 5], [[2, 1], [1, 1]]),
+        ([1, 32, 24, 27], [48, 32, 5, 5], [[4, 5], [2, 1]]),
+    ] {
+        let axis = |i: usize| {
+            let out = x[2 + i] + 2 * paddings[i] as usize - (weight[2] - 1) * dilations[i] as usize;
+            Axis::new(x[2 + i], weight[2], 1, dilations[i] as usize, paddings[i] as isize, out)
+        };
+        let (groups, window) = (x[1] / weight[1], Window { rows: axis(0), cols: axis(1) });
+        let layer = Layer { batch: x[0], groups, inputs: weight[1], outputs: weight[0] / groups, window };
+        assert!(winograd::suits(&layer, false), "{layer:?}");
+        matches_a_plain_loop::<f32>(x, weight, attrs(paddings, dilations), None, 4e-4);
+    }
+    matches_a_plain_loop::<f64>([2, 32, 15, 18], [32, 32, 5, 5], attrs([2, 1], [1, 1]), Some(f64::NAN), 1e-11);
+}
+
+#[test]
+fn filters_of_several_pieces_and_images_of_several_blocks() {
+    let attrs = [[2, 2], [1, 1], [1, 1]];
+    matches_a_plain_loop::<f32>([3, 70, 9, 8], [70, 70, 3, 3], attrs, None, 2e-4);
+    matches_a_plain_loop::<f64>([5, 8, 36, 33], [18, 4, 3, 3], attrs, None, 1e-12);
+    matches_a_plain_loop::<bf16>([3, 242, 6, 8], [34, 121, 3, 3], attrs, Some(f64::INFINITY), 8e-3);
+}
+
+#[test]
+fn half_types_in_pairs_and_pointwise() {
+    let plain = [[1, 1], [0, 0], [1, 1]];
+    matches_a_plain_loop::<bf16>([2, 3, 21, 20], [9, 3, 7, 7], [[2, 2], [3, 3], [1, 1]], Some(f64::NAN), 8e-3);
+    matches_a_plain_loop::<bf16>([2, 34, 12, 13], [14, 17, 1, 1], plain, None, 8e-3);
+    matches_a_plain_loop::<bf16>([2, 33, 3, 4], [20, 33, 1, 1], plain, None, 8e-3);
+    matches_a_plain_loop::<f16>([2, 9, 12, 12], [7, 9, 1, 1], plain, None, 2e-3);
+}
+
+#[test]
+fn depthwise_on_small_and_flat_images() {
+    matches_a_plain_loop::<f32>([3, 37, 7, 7], [37, 1, 3, 3], [[1, 1], [1, 1], [1, 1]], Some(f64::NAN), 1e-5);
+    matches_a_plain_loop::<f64>([2, 9, 15, 14], [9, 1, 5, 3], [[2, 2], [2, 0], [1, 2]], None, 1e-12);
+    matches_a_plain_loop::<f16>([2, 20, 1, 300], [20, 1, 1, 9], [[1, 1], [0, 11], [1, 1]], None, 2e-3);
 }
 
 #[test]

@@ -52,6 +52,13 @@ impl Axis {
         Self::new(self.out, self.taps, 1, self.dilation, before, self.size)
     }
 
+    /// The axis whose staging only writes out the padding, if the window starts no later than the input.
+    fn padding(&self) -> Option<Self> {
+        let reach = (self.out - 1) * self.stride + (self.taps - 1) * self.dilation + 1;
+        let len = reach.max(usize::try_from(self.before).ok()? + self.size);
+        Some(Self::new(self.size, 1, 1, 1, self.before, len))
+    }
+
     fn is_staged(&self) -> bool {
         self.planes == 1 && self.stride == 1 && self.before == 0 && self.len == self.size
     }
@@ -108,6 +115,25 @@ impl Window {
         self.rows.is_staged() && self.cols.is_staged()
     }
 
+    /// This window on an image that is only padded, unless that would be mostly padding.
+    pub(super) fn padded(&self) -> Option<Padded> {
+        let staging = Self { rows: self.rows.padding()?, cols: self.cols.padding()? };
+        (staging.staged_len() / 4 <= self.input_len() + 256).then_some(Padded { window: *self, staging })
+    }
+
+    /// The first `channels` of `input`, staged by all threads; or `None` if they lie so already.
+    pub(super) fn staged<T: Real>(&self, cpu: &Cpu, input: &[T], channels: usize) -> Result<Option<Scratch<T>>> {
+        if self.is_staged() {
+            return Ok(None);
+        }
+        let mut staged = cpu.scratch(channels.saturating_mul(self.staged_len()))?;
+        cpu.for_rows(channels, 2 * self.staged_len(), &mut staged[..], |channels, staged| {
+            self.stage(cpu, &input[channels.start * self.input_len()..], staged);
+            Ok(())
+        })?;
+        Ok(Some(staged))
+    }
+
     /// Where each tap of each of `channels` consecutive staged channels starts.
     pub(super) fn tap_offsets(&self, cpu: &Cpu, channels: usize) -> Result<Scratch<usize>> {
         let (Self { rows, cols }, taps) = (self, self.taps());
@@ -147,7 +173,7 @@ impl Window {
     }
 
     /// Stages consecutive channels.
-    pub(super) fn stage<T: Real>(&self, cpu: &Cpu, input: &[T], staged: &mut [T]) {
+    fn stage<T: Real>(&self, cpu: &Cpu, input: &[T], staged: &mut [T]) {
         let (pitch, stride) = (self.cols.len, self.cols.stride);
         vectorize!(cpu, simd => for (input, staged) in input.chunks_exact(self.input_len()).zip(staged.chunks_exact_mut(self.staged_len())) {
             staged.fill(T::ZERO);
@@ -190,6 +216,56 @@ impl Window {
                 },
             );
         });
+    }
+}
+
+/// A window on channels that have their padding written out, and are not split into planes. An output reads a tap at
+/// the sum of their offsets, which ascend.
+pub(super) struct Padded {
+    window: Window,
+    /// What stages a channel so.
+    pub staging: Window,
+}
+
+impl Padded {
+    /// The pixels of a channel.
+    pub(super) fn len(&self) -> usize {
+        self.staging.staged_len()
+    }
+
+    /// The pixel at which a row of the input starts.
+    pub(super) fn row_start(&self, row: usize) -> usize {
+        (row + self.window.rows.before as usize) * self.staging.pitch() + self.window.cols.before as usize
+    }
+
+    /// The offset of each tap of `channels` consecutive channels, whose pixels have `size` elements.
+    pub(super) fn tap_offsets(&self, cpu: &Cpu, channels: usize, size: usize) -> Result<Scratch<usize>> {
+        let Window { rows, cols } = self.window;
+        self.grid(cpu, [(channels, self.len()), (rows.taps, rows.dilation), (cols.taps, cols.dilation)], size)
+    }
+
+    /// The offset of each output of `images` that are `step` pixels apart.
+    pub(super) fn position_offsets(
+        &self,
+        cpu: &Cpu,
+        images: usize,
+        step: usize,
+        size: usize,
+    ) -> Result<Scratch<usize>> {
+        let Window { rows, cols } = self.window;
+        self.grid(cpu, [(images, step), (rows.out, rows.stride), (cols.out, cols.stride)], size)
+    }
+
+    /// Each axis is a count and a step.
+    fn grid(&self, cpu: &Cpu, [planes, rows, cols]: [(usize, usize); 3], size: usize) -> Result<Scratch<usize>> {
+        let mut offsets = cpu.plain_scratch::<usize>(planes.0 * rows.0 * cols.0)?;
+        for (plane, offsets) in offsets.chunks_exact_mut(rows.0 * cols.0).enumerate() {
+            for (row, offsets) in offsets.chunks_exact_mut(cols.0).enumerate() {
+                let start = plane * planes.1 + row * rows.1 * self.staging.pitch();
+                offsets.iter_mut().enumerate().for_each(|(col, offset)| *offset = (start + col * cols.1) * size);
+            }
+        }
+        Ok(offsets)
     }
 }
 

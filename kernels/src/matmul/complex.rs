@@ -55,7 +55,14 @@ where
     let view = View::new(&parts, &parts_shape)?.erase();
     let left = Factor { view, shape: [2 * left.shape[0], k], strides: [k as isize, 1], ..left };
     let mut split = cpu.scratch::<Complex<T>>(layout::checked_count(&split_shape, T::DTYPE)? / 2)?;
-    batched(cpu, batch, &left, &right, Out::<T>::new(bytemuck::cast_slice_mut(&mut split), &split_shape)?.erase())?;
+    batched(
+        cpu,
+        batch,
+        &left,
+        &right,
+        Default::default(),
+        Out::<T>::new(bytemuck::cast_slice_mut(&mut split), &split_shape)?.erase(),
+    )?;
     for (from, to) in split.chunks_exact(2 * n).zip(out.chunks_exact_mut(n)) {
         for ((real, imaginary), to) in from[..n].iter().zip(&from[n..]).zip(to) {
             *to = Complex::new(real.re - imaginary.im, real.im + imaginary.re);

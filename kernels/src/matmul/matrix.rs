@@ -46,6 +46,16 @@ impl<'a> Matrix<'a> {
         Self::at(data.as_ptr().cast(), T::DTYPE, [rows, cols], [pitch as isize, 1])
     }
 
+    /// The elements of a contiguous view, in rows of `cols`.
+    ///
+    /// # Panics
+    /// If the view is not contiguous, or `cols` is 0.
+    #[inline]
+    pub(crate) fn flat(view: AnyView<'a>, cols: usize) -> Self {
+        assert!(view.is_contiguous(), "the view has gaps");
+        Self::at(view.as_ptr(), view.dtype(), [view.len() / cols, cols], [cols as isize, 1])
+    }
+
     /// An axis of extent 1 is given the unit stride, so that it never rules out a fast path.
     #[inline]
     fn at(first: *const u8, dtype: DType, [rows, cols]: [usize; 2], strides: [isize; 2]) -> Self {
@@ -88,6 +98,11 @@ impl<'a> Matrix<'a> {
         self.col_step == self.dtype.size() as isize
     }
 
+    /// What tells this matrix from others in the same memory.
+    pub(crate) fn key(&self) -> [usize; 5] {
+        [self.first.addr(), self.rows, self.cols, self.row_step as usize, self.col_step as usize]
+    }
+
     /// Whether this holds `T`, in dense rows that are close enough not to crowd a few sets of the cache.
     #[inline]
     pub(crate) fn is_compact<T: Element>(&self) -> bool {
@@ -125,6 +140,15 @@ impl<'a> Matrices<'a> {
         Ok(unsafe { Self::from_raw(view.as_ptr(), view.dtype(), shape, &strides) })
     }
 
+    /// The matrices of a contiguous `view` that is read as `shape`, whose first axis is broadcast to `count`.
+    pub(crate) fn reshaped(view: AnyView<'a>, shape: [usize; 4], count: usize) -> Result<Self> {
+        ensure!(view.is_contiguous() && view.len() == shape.iter().product(), Shape, "{} is no {shape:?}", view.meta());
+        let full = [count, shape[1], shape[2], shape[3]];
+        let strides = layout::broadcast_strides(&shape, &layout::row_major(&shape), &full)?;
+        // SAFETY: a broadcast reaches no element that the view does not.
+        Ok(unsafe { Self::from_raw(view.as_ptr(), view.dtype(), &full, &strides) })
+    }
+
     /// The matrices of a tensor in `data` with two leading axes.
     pub(crate) fn strided<T: Element>(data: &'a [T], shape: [usize; 4], strides: [usize; 4]) -> Result<Self> {
         let placement = Placement::new(strides.into_iter().map(|stride| stride as isize).collect());
@@ -157,6 +181,15 @@ impl<'a> Matrices<'a> {
         let offset =
             layout::offset_of(&self.shape, &self.strides, index).wrapping_mul(self.first.dtype.size() as isize);
         Matrix { first: self.first.first.wrapping_offset(offset), ..self.first }
+    }
+
+    /// The matrices that come at `indices`, without a division for each.
+    #[inline(always)]
+    pub(crate) fn each(&self, indices: Range<usize>) -> impl Iterator<Item = Matrix<'a>> {
+        assert!(indices.end <= self.shape.iter().product(), "the indices leave their batch");
+        let (first, size) = (self.first, self.first.dtype.size() as isize);
+        layout::Offsets::new(&self.shape, &self.strides, indices)
+            .map(move |offset| Matrix { first: first.first.wrapping_offset(offset.wrapping_mul(size)), ..first })
     }
 }
 

@@ -122,32 +122,52 @@ unsafe fn copy_rows<E: Float, S: Simd>(simd: S, from: Matrix, to: *mut E::Wide, 
 
 #[inline(always)]
 unsafe fn transpose<E: Float, S: Simd>(simd: S, from: Matrix, to: *mut E::Wide, room: usize, pitch: usize) {
-    let (lanes, zero) = (lanes_of::<E::Wide, S>(simd), splat(simd, E::Wide::ZERO));
+    let lanes = lanes_of::<E::Wide, S>(simd);
     for cols in pieces(0..from.cols, lanes) {
         for rows in pieces(0..from.rows, lanes) {
-            let (mut square, mut source) = ([zero; MAX_LANES], from.address(rows.start, cols.start).cast::<E>());
-            for (i, vector) in square.iter_mut().enumerate().take(lanes) {
-                if i < cols.len() {
-                    // SAFETY: this part of a dense column is within `from`.
-                    *vector = unsafe { load_widened::<E, E::Wide, S>(simd, source, rows.len()) };
-                    source = source.wrapping_byte_offset(from.col_step);
+            let (source, to) =
+                (from.address(rows.start, cols.start).cast::<E>(), to.wrapping_add(rows.start * pitch + cols.start));
+            let (source, to) = ((source, from.col_step), (to, pitch));
+            // SAFETY: the square is within `from`, and its writes end within `room`. A whole one needs no masks.
+            unsafe {
+                if rows.len() == lanes && cols.len() == lanes {
+                    transpose_square(simd, source, to, [lanes; 3]);
+                } else {
+                    transpose_square(simd, source, to, [rows.len(), cols.len(), lanes.min(room - cols.start)]);
                 }
             }
-            // As many perfect shuffles as a lane's number has bits swap the row and column of each element.
-            for _ in 0..lanes.ilog2() {
-                let before = square;
-                for i in 0..lanes / 2 {
-                    (square[2 * i], square[2 * i + 1]) = before[i].interleave(before[i + lanes / 2]);
-                }
-            }
-            let (mut to, count) = (to.wrapping_add(rows.start * pitch + cols.start), lanes.min(room - cols.start));
-            for (i, &vector) in square.iter().enumerate().take(lanes) {
-                if i < rows.len() {
-                    // SAFETY: the row is one of `to`'s, and the write ends within `room`.
-                    unsafe { store_first(simd, to, count, vector) };
-                    to = to.wrapping_add(pitch);
-                }
-            }
+        }
+    }
+}
+
+/// Reads `cols` dense columns of `rows`, which are `step` bytes apart, and writes `rows` rows of `count` elements.
+#[inline(always)]
+unsafe fn transpose_square<E: Float, S: Simd>(
+    simd: S,
+    (mut from, step): (*const E, isize),
+    (mut to, pitch): (*mut E::Wide, usize),
+    [rows, cols, count]: [usize; 3],
+) {
+    let (lanes, mut square) = (lanes_of::<E::Wide, S>(simd), [splat(simd, E::Wide::ZERO); MAX_LANES]);
+    for (i, vector) in square.iter_mut().enumerate().take(lanes) {
+        if i < cols {
+            // SAFETY: the caller's promise.
+            *vector = unsafe { load_widened::<E, E::Wide, S>(simd, from, rows) };
+            from = from.wrapping_byte_offset(step);
+        }
+    }
+    // As many perfect shuffles as a lane's number has bits swap the row and column of each element.
+    for _ in 0..lanes.ilog2() {
+        let before = square;
+        for i in 0..lanes / 2 {
+            (square[2 * i], square[2 * i + 1]) = before[i].interleave(before[i + lanes / 2]);
+        }
+    }
+    for (i, &vector) in square.iter().enumerate().take(lanes) {
+        if i < rows {
+            // SAFETY: the caller's promise.
+            unsafe { store_first(simd, to, count, vector) };
+            to = to.wrapping_add(pitch);
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::prelude::*;
 /// Whether `cpu` has the instruction.
 #[inline]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub(super) fn available(cpu: &Cpu) -> bool {
+pub(crate) fn available(cpu: &Cpu) -> bool {
     #[cfg(target_arch = "x86_64")]
     return crate::simd::Token::best(cpu).isa() == Isa::Avx512 && is_x86_feature_detected!("avx512bf16");
     #[cfg(not(target_arch = "x86_64"))]
@@ -24,7 +24,7 @@ pub(super) fn in_place(from: Matrix) -> Option<Matrix> {
 }
 
 /// [`pack`] of the words that pair up the rows of `from`. An odd last row is paired with zeros.
-pub(super) fn pack_pairs<T: Real>(cpu: &Cpu, from: Matrix, mut to: MatrixMut<T>) {
+pub(crate) fn pack_pairs<T: Real>(cpu: &Cpu, from: Matrix, mut to: MatrixMut<T>) {
     let fits = from.rows.div_ceil(2) == to.rows && from.cols <= to.cols;
     assert!(fits && from.dtype == DType::BFloat16 && T::DTYPE == DType::Float32, "the blocks differ");
     let (mut done, room) = (from.rows / 2, to.cols);
@@ -52,17 +52,36 @@ pub(super) fn pack_pairs<T: Real>(cpu: &Cpu, from: Matrix, mut to: MatrixMut<T>)
 unsafe fn interleave(from: Matrix, to: *mut f32, room: usize, pitch: usize) {
     use std::arch::x86_64::*;
 
-    use super::lanes::bits;
+    use super::lanes::{bits, prefetch};
 
+    // SAFETY: a vector is any 64 bytes.
+    let halves = unsafe {
+        const ORDER: [[u16; 32]; 2] = {
+            let (mut order, mut i) = ([[0; 32]; 2], 0);
+            while i < 64 {
+                order[i / 32][i % 32] = (i / 2 + i % 2 * 32) as u16;
+                i += 1;
+            }
+            order
+        };
+        std::mem::transmute::<[[u16; 32]; 2], [__m512i; 2]>(ORDER)
+    };
     for pair in 0..from.rows / 2 {
-        for cols in pieces(0..from.cols, 16) {
+        for cols in pieces(0..from.cols, 32) {
+            let [even, odd] = [0, 1].map(|row| from.address(2 * pair + row, cols.start));
+            prefetch(even.wrapping_offset(from.row_step.wrapping_mul(16)));
+            prefetch(odd.wrapping_offset(from.row_step.wrapping_mul(16)));
             // SAFETY: the masks keep reads within `from` and writes within `room`.
             unsafe {
-                let read = |row| _mm256_maskz_loadu_epi16(bits(cols.len()), from.address(row, cols.start).cast());
-                let (low, high) = (_mm512_cvtepu16_epi32(read(2 * pair)), _mm512_cvtepu16_epi32(read(2 * pair + 1)));
-                let (words, mask) =
-                    (_mm512_or_si512(low, _mm512_slli_epi32::<16>(high)), bits(16.min(room - cols.start)));
-                _mm512_mask_storeu_epi32(to.add(pair * pitch + cols.start).cast(), mask, words);
+                let mask = u32::MAX >> (32 - cols.len());
+                let (even, odd) =
+                    (_mm512_maskz_loadu_epi16(mask, even.cast()), _mm512_maskz_loadu_epi16(mask, odd.cast()));
+                for (half, col) in halves.into_iter().zip([cols.start, cols.start + 16]) {
+                    if col < cols.end {
+                        let words = _mm512_permutex2var_epi16(even, half, odd);
+                        _mm512_mask_storeu_epi32(to.add(pair * pitch + col).cast(), bits(16.min(room - col)), words);
+                    }
+                }
             }
         }
     }

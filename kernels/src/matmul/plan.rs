@@ -7,7 +7,7 @@ use super::{
     lanes::{MAX_LANES, lanes},
     matrix::Matrix,
     pairs,
-    product::Product,
+    product::{Operand, Product},
     tile::{Panels, TILE_ROWS, panel_width},
 };
 use crate::prelude::*;
@@ -20,6 +20,9 @@ const RIGHT_BYTES: usize = 256 << 10;
 pub(super) const NEAR_BYTES: usize = 32 << 10;
 /// Up to this many rows, the right operand is used too little to repay packing it.
 const FEW_ROWS: usize = 36;
+/// The most of a result that one task computes from a packed weight, so that an epilogue finds it in the cache.
+const KEPT_ROWS: usize = 32 * TILE_ROWS;
+const KEPT_ROW_BYTES: usize = 2048;
 
 /// How to run a product. Everything but `swapped` describes it after the swap.
 pub(super) struct Plan {
@@ -31,6 +34,8 @@ pub(super) struct Plan {
     pub pairs: bool,
     /// Whether each operand is read where it lies.
     pub in_place: [bool; 2],
+    /// Whether the right operand is a weight that is worth keeping packed.
+    pub keeps: bool,
     /// The extents of a block.
     pub rows: usize,
     pub depth: usize,
@@ -81,7 +86,9 @@ impl Plan {
         });
         let scattered =
             |b: Matrix| b.row_step.unsigned_abs() > 256 && b.row_step.unsigned_abs().saturating_mul(k) > RIGHT_BYTES;
-        let streamed = !dots && m <= FEW_ROWS && b.is_some_and(|b| b.has_dense_rows() && scattered(b));
+        // With very few rows the time goes into reading the weight, which packing cannot make smaller.
+        let keeps = matches!(product.b, Operand::Weight(..)) && !swapped && !dots && m > 4 && 2 * n > lanes;
+        let streamed = !dots && !keeps && m <= FEW_ROWS && b.is_some_and(|b| b.has_dense_rows() && scattered(b));
         let b_in_place = b.is_some_and(|b| match dots {
             true => b.dtype == T::DTYPE && dense_columns(b),
             false => (streamed || !scattered(b)) && Panels::<T>::in_place(cpu, b).is_some(),
@@ -128,6 +135,7 @@ impl Plan {
             dots,
             pairs,
             in_place,
+            keeps,
             rows,
             depth,
             cols,
@@ -141,6 +149,24 @@ impl Plan {
             plan.share(cpu.threads(), tasks, m, n, lanes);
         }
         plan
+    }
+
+    /// Cuts a single product anew, for a right operand that is packed already. Tasks then share it at no cost, so each
+    /// takes one block of rows, which its thread is likely to have written and to read next.
+    pub(super) fn cut_for_kept<T: Real>(&mut self, cpu: &Cpu, [m, k, n]: [usize; 3]) {
+        let threads = if cpu.is_small(work::<T>(m, k, n)) { 1 } else { cpu.threads() };
+        let (width, by_rows) = (panel_width::<T>(cpu), m >= threads * KEPT_ROWS / 2);
+        let panels = n.div_ceil(width);
+        self.row_parts = m.div_ceil(KEPT_ROWS).next_multiple_of(if by_rows { threads } else { 1 });
+        self.col_parts = (n * size_of::<T>()).div_ceil(KEPT_ROW_BYTES);
+        if !by_rows {
+            self.col_parts = self.col_parts.next_multiple_of(threads).min(panels);
+            if panels < threads {
+                self.row_parts = self.row_parts.max((threads / panels).min(m.div_ceil(TILE_ROWS)));
+            }
+        }
+        self.rows = m.div_ceil(self.row_parts) + 2;
+        (self.cols, self.col_unit) = (n.min(panels.div_ceil(self.col_parts) * width), width);
     }
 
     /// Cuts each of `products` into enough tasks to keep `threads` equally busy.

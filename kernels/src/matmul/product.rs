@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use super::{
-    Bias,
+    Bias, Epilogue,
     dots::dots,
+    kept::Kept,
     lanes::lanes,
     matrix::*,
     pack::{pack, pack_panels, repacked},
     pairs::{self, pack_pairs},
     plan::{Plan, work},
+    sink::Sink,
     tile::{Panels, Start, multiply, panel_width},
 };
 use crate::prelude::*;
@@ -25,6 +27,8 @@ pub(crate) trait Source<T>: Sync {
 pub(crate) enum Operand<'a, T> {
     /// Matrices in memory, whose dtype widens to `T`.
     Stored(&'a Matrices<'a>),
+    /// One matrix of a weight, which is packed once if it is the right operand.
+    Weight(&'a Matrix<'a>, &'a Forms),
     /// Matrices that are made on demand.
     Made(&'a dyn Source<T>),
 }
@@ -34,6 +38,7 @@ impl<'a, T> Operand<'a, T> {
     pub(super) fn sample(&self) -> Option<Matrix<'a>> {
         match self {
             Self::Stored(matrices) => Some(matrices.first),
+            Self::Weight(matrix, _) => Some(**matrix),
             Self::Made(_) => None,
         }
     }
@@ -43,6 +48,7 @@ impl<'a, T> Operand<'a, T> {
         match *self {
             Self::Stored(matrices) if transposed => Side::Stored(matrices.at(batch).transposed()),
             Self::Stored(matrices) => Side::Stored(matrices.at(batch)),
+            Self::Weight(&matrix, _) => Side::Stored(if transposed { matrix.transposed() } else { matrix }),
             Self::Made(source) => Side::Made(source, batch),
         }
     }
@@ -72,15 +78,20 @@ const BUFFERED_ROWS: usize = 768;
 impl<T: Real> Product<'_, T> {
     /// Writes the results one after another to `out`, whose dtype widens to `T`.
     pub(crate) fn run(&self, cpu: &Cpu, out: AnyOut) -> Result<()> {
-        self.run_into(cpu, out, false)
+        self.run_into(cpu, out, false, None)
+    }
+
+    /// [`run`](Self::run), with `then` applied to each block as it is finished.
+    pub(crate) fn run_then(&self, cpu: &Cpu, out: AnyOut, then: Option<&Epilogue>) -> Result<()> {
+        self.run_into(cpu, out, false, then)
     }
 
     /// [`run`](Self::run), with each result transposed.
     pub(crate) fn run_transposed(&self, cpu: &Cpu, out: AnyOut) -> Result<()> {
-        self.run_into(cpu, out, true)
+        self.run_into(cpu, out, true, None)
     }
 
-    fn run_into(&self, cpu: &Cpu, out: AnyOut, transposed: bool) -> Result<()> {
+    fn run_into(&self, cpu: &Cpu, out: AnyOut, transposed: bool, then: Option<&Epilogue>) -> Result<()> {
         let [m, k, n] = self.extents;
         ensure!(out.len() == self.batches * m * n, Shape, "the output is {}; expected {m} by {n} matrices", out.meta());
         if out.is_empty() {
@@ -92,26 +103,40 @@ impl<T: Real> Product<'_, T> {
             let a = Matrices::strided(&zero, [1, self.batches, m, 1], [0; 4])?;
             let b = Matrices::strided(&zero, [1, self.batches, 1, n], [0; 4])?;
             return Product { extents: [m, 1, n], a: Operand::Stored(&a), b: Operand::Stored(&b), ..*self }
-                .run_into(cpu, out, transposed);
+                .run_into(cpu, out, transposed, then);
         }
         let plan = Plan::new(cpu, self);
         if plan.depth_parts == 1 {
-            return self.run_tasks(cpu, plan, out, transposed);
+            return self.run_tasks(cpu, plan, out, transposed, then);
         }
         let shape = [plan.depth_parts, out.len()];
         let mut partial = cpu.scratch::<T>(shape[0] * shape[1])?;
-        self.run_tasks(cpu, plan, Out::new(&mut partial, &shape)?.erase(), transposed)?;
-        sum_copies(cpu, &partial, out)
+        self.run_tasks(cpu, plan, Out::new(&mut partial, &shape)?.erase(), transposed, None)?;
+        Epilogue::after(then, cpu, out, |out| sum_copies(cpu, &partial, out))
     }
 
-    fn run_tasks(&self, cpu: &Cpu, mut plan: Plan, out: AnyOut, transposed: bool) -> Result<()> {
+    fn run_tasks(
+        &self,
+        cpu: &Cpu,
+        mut plan: Plan,
+        out: AnyOut,
+        transposed: bool,
+        then: Option<&Epilogue>,
+    ) -> Result<()> {
         let [m, k, n] = self.extents;
+        let kept = match self.b {
+            Operand::Weight(&b, forms) if plan.keeps => Kept::new(cpu, b, forms, plan.pairs)?,
+            _ => None,
+        };
+        if kept.is_some() {
+            plan.cut_for_kept::<T>(cpu, self.extents);
+        }
         let cost = work::<T>(m, k, n);
         // The transpose of a vector lies as the vector does.
         let transposed = plan.swapped != transposed && m > 1 && n > 1;
         let (m, n) = if plan.swapped { (n, m) } else { (m, n) };
-        let sink = Sink::<T>::new(out, if transposed { m } else { n })?;
-        let buffered = transposed || !matches!(sink, Sink::Wide(_));
+        let sink = Sink::<T>::new(out, if transposed { m } else { n }, then)?;
+        let buffered = transposed || sink.wide().is_none();
         let one_pass = k <= plan.depth;
         if buffered && !one_pass {
             plan.row_parts *= m.div_ceil(plan.row_parts * BUFFERED_ROWS);
@@ -119,7 +144,8 @@ impl<T: Real> Product<'_, T> {
         let runner = Runner { cpu, plan: &plan, lanes: lanes::<T>(cpu), width: panel_width::<T>(cpu) };
         let (row_unit, pitch) = (if plan.dots { 4 } else { 2 }, plan.cols);
         let held_rows = if one_pass { plan.rows } else { m.div_ceil(plan.row_parts) + 2 * row_unit };
-        let lens = [runner.left_len(), runner.right_len(), if buffered { held_rows * pitch } else { 0 }];
+        let right_len = if kept.is_some() { 0 } else { runner.right_len() };
+        let lens = [runner.left_len(), right_len, if buffered { held_rows * pitch } else { 0 }];
 
         let per_product = plan.row_parts * plan.col_parts;
         let task_cost = (cost / (per_product * plan.depth_parts)).max(256);
@@ -138,7 +164,10 @@ impl<T: Real> Product<'_, T> {
                 let (a, b) = if plan.swapped { (&self.b, &self.a) } else { (&self.a, &self.b) };
                 let (a, b) = (a.at(batch, plan.swapped), b.at(batch, plan.swapped));
                 for depth in pieces(all_depth.clone(), plan.depth) {
-                    let b = runner.right(b, depth.clone(), cols.clone(), right);
+                    let b = match &kept {
+                        Some(kept) => Right::Panels(kept.block(cpu, depth.clone(), cols.clone())),
+                        None => runner.right(b, depth.clone(), cols.clone(), right),
+                    };
                     for rows in pieces(all_rows.clone(), plan.rows) {
                         let a = runner.left(a, rows.clone(), depth.clone(), left);
                         let start = match self.bias {
@@ -151,9 +180,11 @@ impl<T: Real> Product<'_, T> {
                             true => (shifted(&cols, result * n), rows.clone()),
                             false => (shifted(&rows, result * m), cols.clone()),
                         };
-                        if let (Sink::Wide(out), false) = (&sink, buffered) {
+                        if let (Some(out), false) = (sink.wide(), buffered) {
                             // SAFETY: no two tasks have the same rows and columns of a result.
-                            b.multiply(cpu, a, start, unsafe { out.shared_block(place.0, place.1) });
+                            let mut out = unsafe { out.shared_block(place.0, place.1) };
+                            b.multiply(cpu, a, start, out.rows(0..rows.len()));
+                            Epilogue::finish(then.filter(|_| depth.end == all_depth.end), cpu, out)?;
                             continue;
                         }
                         let held = &mut held[if one_pass { 0 } else { (rows.start - all_rows.start) * pitch }..];
@@ -205,64 +236,6 @@ pub(crate) fn sum_copies<T: Real>(cpu: &Cpu, copies: &[T], out: AnyOut) -> Resul
     let copies = Matrices::from(Matrix::of_rows(copies, count, len, len));
     let (a, b) = (Operand::Stored(&ones), Operand::Stored(&copies));
     Product::<T> { batches: 1, extents: [1, count, len], a, b, bias: None }.run(cpu, out)
-}
-
-/// The results, one below another.
-enum Sink<'a, T> {
-    Wide(MatrixMut<'a, T>),
-    Float16(MatrixMut<'a, f16>),
-    BFloat16(MatrixMut<'a, bf16>),
-}
-
-impl<'a, T: Real> Sink<'a, T> {
-    fn new(out: AnyOut<'a>, cols: usize) -> Result<Self> {
-        fn matrix<E: Element>(out: AnyOut<'_>, cols: usize) -> Result<MatrixMut<'_, E>> {
-            let rows = out.len() / cols;
-            Ok(MatrixMut::new(out.typed()?.into_slice(), rows, cols, cols))
-        }
-        Ok(match out.dtype() {
-            DType::Float16 => Self::Float16(matrix(out, cols)?),
-            DType::BFloat16 => Self::BFloat16(matrix(out, cols)?),
-            _ => Self::Wide(matrix(out, cols)?),
-        })
-    }
-
-    /// Writes the block in `held`, or its transpose, to these rows and columns.
-    ///
-    /// # Safety
-    /// No other thread may use them.
-    unsafe fn write(
-        &self,
-        cpu: &Cpu,
-        held: &[T],
-        pitch: usize,
-        transposed: bool,
-        (rows, cols): (Range<usize>, Range<usize>),
-    ) -> Result<()> {
-        fn narrow<T: Real, E: Element>(cpu: &Cpu, from: &[T], pitch: usize, mut to: MatrixMut<E>) {
-            if to.cols == pitch && to.pitch == pitch {
-                // SAFETY: the rows of `to` have no gaps between them.
-                let all = unsafe { std::slice::from_raw_parts_mut(to.first, to.rows * pitch) };
-                return convert(cpu, &from[..all.len()], all);
-            }
-            (0..to.rows).for_each(|row| convert(cpu, &from[row * pitch..][..to.cols], to.row(row)));
-        }
-        let turned = || Matrix::of_rows(held, cols.len(), rows.len(), pitch).transposed();
-        // SAFETY: the caller's promise carries over.
-        unsafe {
-            match self {
-                Self::Wide(out) => pack(cpu, turned(), out.shared_block(rows.clone(), cols.clone())),
-                _ if transposed => {
-                    let mut upright = cpu.scratch(rows.len() * cols.len())?;
-                    repacked(cpu, turned(), &mut upright, cols.len());
-                    self.write(cpu, &upright, cols.len(), false, (rows, cols))?;
-                }
-                Self::Float16(out) => narrow(cpu, held, pitch, out.shared_block(rows, cols)),
-                Self::BFloat16(out) => narrow(cpu, held, pitch, out.shared_block(rows, cols)),
-            }
-        }
-        Ok(())
-    }
 }
 
 /// A block of the right operand, ready for its inner loop.
@@ -401,8 +374,6 @@ impl Runner<'_> {
                 }
             }
         }
-        let mut panels = Panels::new(cpu, buffer, [words, cols.len()], pitch, words * pitch);
-        panels.pairs = plan.pairs;
-        Right::Panels(panels)
+        Right::Panels(Panels::new(cpu, buffer, [words, cols.len()], pitch, words * pitch).of_pairs(plan.pairs))
     }
 }

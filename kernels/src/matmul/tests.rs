@@ -1,8 +1,13 @@
-use opsmith_core::layout;
+use std::sync::Arc;
+
+use opsmith_core::{
+    Dense, layout,
+    program::{Program, Source},
+};
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 
 use super::*;
-use crate::simd::available_isas;
+use crate::{driver::functor::compile, simd::available_isas};
 
 /// Seeded values at the strides that `layout` picks: row-major, the last two axes swapped, reversed with gaps, or the
 /// last axis broadcast.
@@ -33,6 +38,12 @@ impl<T: Element> Sample<T> {
 
     pub(crate) fn view(&self) -> View<'_, T> {
         View::strided(&self.memory, &self.shape, &self.placement).unwrap()
+    }
+
+    /// The same elements at the same strides, as a weight.
+    pub(crate) fn weight(&self) -> Arc<Dense> {
+        let memory = Arc::new(Dense::from_slice(&self.memory, &[self.memory.len()]).unwrap());
+        Dense::place_shared(&memory, &self.shape.as_slice().into(), &self.placement).unwrap().into_weight()
     }
 
     /// The elements in row-major order.
@@ -70,6 +81,52 @@ pub(crate) fn check<T: Element>(
     }
 }
 
+#[derive(Clone, Copy)]
+struct Mix;
+
+impl Functor<(f64, f64)> for Mix {
+    type Out = f64;
+
+    fn apply(&self, (x, y): (f64, f64)) -> f64 {
+        0.5 * x - y
+    }
+}
+
+/// On each instruction set, `kernel` with an epilogue must give the bits of `kernel` and then the fusion engine. The
+/// epilogue reads a number, a residual, and a value for each index of `axis`.
+pub(crate) fn check_epilogue<T: Element>(
+    shape: &[usize],
+    axis: usize,
+    kernel: impl Fn(&Cpu, AnyOut, Option<&Epilogue>) -> Result<()>,
+) -> Result<()> {
+    let along: Vec<_> = shape.iter().enumerate().map(|(i, &extent)| if i == axis { extent } else { 1 }).collect();
+    let others = [shape, &along].map(|shape| Sample::<T>::new(shape, 0, 9, Element::cast));
+    let sources = [Source::View(others[0].view().erase()), Source::Output(0), Source::View(others[1].view().erase())];
+    let layouts = others.each_ref().map(|other| Geometry { shape: &other.shape, strides: &other.placement.strides });
+    for (isa, threads) in available_isas().zip([3, 1, 2]) {
+        let (cpu, mut program) = (Cpu::current().with_isa(isa).with_threads(threads), Program::default());
+        let [residual, own, bias] = [0, 1, 2].map(|number| program.input(number, T::DTYPE));
+        let number = program.constant(Scalar::from(1.5), DType::Float64);
+        let mix = |x, y| program.apply(compile(Mix, &cpu), &[x, y]);
+        let mixed = [bias, number, residual, own].into_iter().try_fold(own, mix)?;
+        let result = program.convert(mixed, T::DTYPE);
+        if !Epilogue::suits(result, shape, &layouts) {
+            break;
+        }
+        let [mut apart, mut joined] = [(); 2].map(|()| vec![77.0.cast::<T>(); shape.iter().product()]);
+        kernel(&cpu, Out::new(&mut apart, shape)?.erase(), None)?;
+        crate::driver::fuse::run(&cpu, &program, &sources, &mut [(result, Out::new(&mut apart, shape)?.erase())])?;
+        let out = Out::new(&mut joined, shape)?.erase();
+        let then = Epilogue::new(&cpu, &program, result, &sources, &out)?;
+        kernel(&cpu, out, Some(&then))?;
+        for (i, (got, want)) in joined.into_iter().zip(apart).enumerate() {
+            let (got, want) = (got.cast::<C128>(), want.cast::<C128>());
+            assert!(got == want || got.is_nan() && want.is_nan(), "{isa:?} at {i}: {got}; expected {want}");
+        }
+    }
+    Ok(())
+}
+
 /// Small integers, so that every sum is exact and only the final rounding remains.
 fn matches_a_plain_loop<T: Element>(batches: [usize; 2], [m, k, n]: [usize; 3], layouts: [usize; 2], special: f64) {
     let value = |v: f64| C128::new((v * 2.0).round(), (v * 999.0).round() % 3.0).cast::<T>();
@@ -83,6 +140,10 @@ fn matches_a_plain_loop<T: Element>(batches: [usize; 2], [m, k, n]: [usize; 3], 
     };
     let expected: Vec<C128> = (0..shape.iter().product()).map(element).collect();
     check(&shape, &expected, 0.0, |cpu, out| matmul(cpu, x.view(), y.view(), out));
+    let (x, weight) = (x.view().erase(), y.weight());
+    check::<T>(&shape, &expected, 0.0, |cpu, out| matmul_then(cpu, x, weight.view(), out.erase(), None));
+    let y = if k % 2 == 0 { weight.view() } else { y.view().erase() };
+    check_epilogue::<T>(&shape, 1 + m % 2, |cpu, out, then| matmul_then(cpu, x, y, out, then)).unwrap();
 }
 
 fn extents() -> impl Strategy<Value = [usize; 3]> {
@@ -128,6 +189,36 @@ let y = Sample::new(&[k, n], layouts[1], 2, |v| v as f32);
         let bias = if rows { Bias::Rows(bias.view().erase()) } else { Bias::Columns(bias.view().erase()) };
         check::<f32>(&[m, n], &expected, 2e-4, |cpu, out| gemm(cpu, Matrix::new(x.view())?, Matrix::new(y.view())?, Some(bias), out.erase()));
     }
+}
+
+#[test]
+fn many_tiny_products() {
+    for extents in [[3, 3, 1], [4, 4, 4], [1, 36, 3], [6, 6, 16], [2, 5, 7]] {
+        matches_a_plain_loop::<f32>([700, 700], extents, [1, 0], f64::NAN);
+        matches_a_plain_loop::<f64>([1, 9], extents, [2, 0], f64::INFINITY);
+    }
+}
+
+#[test]
+fn weights_of_several_blocks_along_every_axis() {
+    matches_a_plain_loop::<f32>([1, 1], [310, 20, 600], [0, 1], 1.0);
+    matches_a_plain_loop::<f16>([1, 1], [151, 530, 70], [0, 0], 1.0);
+    matches_a_plain_loop::<bf16>([1, 1], [7, 1101, 530], [0, 1], 1.0);
+}
+
+#[test]
+fn parts_of_one_weight_are_told_apart() -> Result<()> {
+    let (x, whole) =
+        (Sample::new(&[9, 40], 0, 1, |v| v as f32), Sample::new(&[7, 40, 40], 1, 2, |v| v as f32).weight());
+    for (offset, strides) in (0..7).flat_map(|part| [(1600 * part, [1, 40]), (1600 * part, [40, 1])]) {
+        let placement = Placement { offset, strides: strides.into_iter().collect() };
+        let y = whole.view().place(&[40, 40], &placement)?;
+        let (plain, mut expected) = (y.typed::<f32>()?.to_vec()?, [0f32; 360]);
+        matmul(&Cpu::current(), x.view(), View::new(&plain, &[40, 40])?, Out::new(&mut expected, &[9, 40])?)?;
+        let expected = expected.map(Element::cast);
+        check::<f32>(&[9, 40], &expected, 1e-5, |cpu, out| matmul_then(cpu, x.view().erase(), y, out.erase(), None));
+    }
+    Ok(())
 }
 
 #[test]

@@ -42,6 +42,83 @@ impl<T> Start<'_, T> {
     }
 }
 
+/// A left operand: an element lies at the address of its row plus the offset of its column.
+///
+/// # Safety
+/// Every element within the shape must be readable there, as the dtype.
+pub(crate) unsafe trait Left: Copy {
+    /// The dtype, and the numbers of rows and columns.
+    fn layout(&self) -> (DType, [usize; 2]);
+
+    /// # Safety
+    /// The row must be within the shape.
+    unsafe fn row(&self, row: usize) -> *const u8;
+
+    /// In bytes.
+    ///
+    /// # Safety
+    /// The column must be within the shape.
+    unsafe fn col(&self, col: usize) -> isize;
+}
+
+// SAFETY: a matrix checked its bounds when it was made.
+unsafe impl Left for Matrix<'_> {
+    #[inline(always)]
+    fn layout(&self) -> (DType, [usize; 2]) {
+        (self.dtype, self.shape())
+    }
+
+    #[inline(always)]
+    unsafe fn row(&self, row: usize) -> *const u8 {
+        self.address(row, 0)
+    }
+
+    #[inline(always)]
+    unsafe fn col(&self, col: usize) -> isize {
+        self.col_step.wrapping_mul(col as isize)
+    }
+}
+
+/// The matrix whose element `(i, j)` is `data[rows[i] + cols[j]]`, as are the patches of an image.
+#[derive(Clone, Copy)]
+pub(crate) struct Indexed<'a, T> {
+    data: &'a [T],
+    rows: &'a [usize],
+    cols: &'a [usize],
+}
+
+impl<'a, T> Indexed<'a, T> {
+    /// # Panics
+    /// Unless the offsets ascend, and every element is in `data`.
+    #[inline(always)]
+    pub(crate) fn new(data: &'a [T], rows: &'a [usize], cols: &'a [usize]) -> Self {
+        let last = |offsets: &[usize]| offsets.last().copied().filter(|_| offsets.is_sorted());
+        let farthest = last(rows).zip(last(cols)).and_then(|(row, col)| row.checked_add(col));
+        assert!(farthest.is_some_and(|at| at < data.len()), "the offsets do not ascend within their slice");
+        Self { data, rows, cols }
+    }
+}
+
+// SAFETY: `new` checked the farthest element.
+unsafe impl<T: Element> Left for Indexed<'_, T> {
+    #[inline(always)]
+    fn layout(&self) -> (DType, [usize; 2]) {
+        (T::DTYPE, [self.rows.len(), self.cols.len()])
+    }
+
+    #[inline(always)]
+    unsafe fn row(&self, row: usize) -> *const u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.data.as_ptr().add(*self.rows.get_unchecked(row)).cast() }
+    }
+
+    #[inline(always)]
+    unsafe fn col(&self, col: usize) -> isize {
+        // SAFETY: the caller's promise.
+        (unsafe { *self.cols.get_unchecked(col) } * size_of::<T>()) as isize
+    }
+}
+
 /// A right operand that is cut into panels of [`panel_width`] dense columns.
 #[derive(Clone, Copy)]
 pub(crate) struct Panels<'a, T> {
@@ -53,7 +130,9 @@ pub(crate) struct Panels<'a, T> {
     /// In elements, from panel to panel.
     step: usize,
     /// Whether the elements are pairs of bfloat16.
-    pub(super) pairs: bool,
+    pairs: bool,
+    /// In elements, from a panel to one that is needed soon and should be fetched meanwhile; or 0.
+    ahead: usize,
     memory: PhantomData<&'a [T]>,
 }
 
@@ -65,7 +144,7 @@ impl<'a, T: Real> Panels<'a, T> {
         let readable = lanes * size_of::<T>() == 64 || cols & (lanes - 1) == 0;
         (readable && from.dtype == T::DTYPE && from.has_dense_rows()).then(|| {
             let step = panel_width::<T>(cpu);
-            Self { first: from.first.cast(), rows, cols, pitch, step, pairs: false, memory: PhantomData }
+            Self { first: from.first.cast(), rows, cols, pitch, step, pairs: false, ahead: 0, memory: PhantomData }
         })
     }
 
@@ -77,7 +156,7 @@ impl<'a, T: Real> Panels<'a, T> {
         let end = last * step + rows.saturating_sub(1) * pitch + ((cols - last * width + lanes - 1) & !(lanes - 1));
         assert!(rows == 0 || (end <= data.len() && (last == 0 || step >= width)), "the panels leave their slice");
         let pitch = (pitch * size_of::<T>()) as isize;
-        Self { first: data.as_ptr(), rows, cols, pitch, step, pairs: false, memory: PhantomData }
+        Self { first: data.as_ptr(), rows, cols, pitch, step, pairs: false, ahead: 0, memory: PhantomData }
     }
 
     /// A row-major matrix in `data`, with rows that are `pitch` apart and padded to whole vectors.
@@ -85,14 +164,27 @@ impl<'a, T: Real> Panels<'a, T> {
     pub(crate) fn of_rows(cpu: &Cpu, data: &'a [T], rows: usize, cols: usize, pitch: usize) -> Self {
         Self::new(cpu, data, [rows, cols], pitch, panel_width::<T>(cpu))
     }
+
+    /// Says whether the elements are pairs of bfloat16. The processor must then multiply those.
+    #[inline]
+    pub(crate) fn of_pairs(self, pairs: bool) -> Self {
+        Self { pairs, ..self }
+    }
+
+    /// Has each panel fetch what lies `ahead` elements on into the cache, for weights that stream in from memory.
+    #[inline]
+    pub(crate) fn fetching(self, ahead: usize) -> Self {
+        Self { ahead, ..self }
+    }
 }
 
 /// The rows of a result that one panel gives, or those that are left of them.
 #[derive(Clone, Copy)]
-struct Strip<'a, T> {
-    a: Matrix<'a>,
+struct Strip<A, T> {
+    a: A,
     b: *const T,
     b_pitch: isize,
+    ahead: usize,
     out: *mut T,
     out_pitch: usize,
     /// The lanes of the last vector that are columns.
@@ -105,8 +197,8 @@ struct Strip<'a, T> {
 }
 
 /// `out = start + a * b`. `b` must have been made with the same `cpu`.
-pub(crate) fn multiply<T: Real>(cpu: &Cpu, a: Matrix, b: Panels<T>, start: Start<T>, out: MatrixMut<T>) {
-    assert!(a.dtype == T::DTYPE && [a.rows, a.cols, b.cols] == [out.rows, b.rows, out.cols], "the blocks differ");
+pub(crate) fn multiply<T: Real>(cpu: &Cpu, a: impl Left, b: Panels<T>, start: Start<T>, out: MatrixMut<T>) {
+    assert!(a.layout() == (T::DTYPE, [out.rows, b.rows]) && b.cols == out.cols, "the blocks differ");
     let (seeds, addend, addend_pitch) = match start {
         Start::Zero => (ptr::null(), ptr::null(), 0),
         Start::Output => (ptr::null(), out.first.cast_const(), out.pitch),
@@ -117,6 +209,8 @@ pub(crate) fn multiply<T: Real>(cpu: &Cpu, a: Matrix, b: Panels<T>, start: Start
         a,
         b: b.first,
         b_pitch: b.pitch,
+        // Fewer tiles than this are bound by memory, and would fetch only some lines of each row.
+        ahead: if out.rows >= 4 * TILE_ROWS { b.ahead } else { 0 },
         out: out.first,
         out_pitch: out.pitch,
         last: 0,
@@ -143,7 +237,7 @@ pub(crate) fn multiply<T: Real>(cpu: &Cpu, a: Matrix, b: Panels<T>, start: Start
 }
 
 #[inline(always)]
-unsafe fn each_panel<T: Real, S: Simd, const PAIRS: bool>(simd: S, mut strip: Strip<T>, b: &Panels<T>) {
+unsafe fn each_panel<T: Real, S: Simd, const PAIRS: bool>(simd: S, mut strip: Strip<impl Left, T>, b: &Panels<T>) {
     let lanes = lanes_of::<T, S>(simd);
     let width = lanes * tile_vectors(size_of::<Vector<T, S>>());
     for cols in pieces(0..b.cols, width) {
@@ -172,15 +266,17 @@ unsafe fn each_panel<T: Real, S: Simd, const PAIRS: bool>(simd: S, mut strip: St
 }
 
 #[inline(always)]
-unsafe fn each_tile<T: Real, S: Simd, const V: usize, const PAIRS: bool>(simd: S, strip: &Strip<T>) {
+unsafe fn each_tile<T: Real, S: Simd, const V: usize, const PAIRS: bool>(simd: S, strip: &Strip<impl Left, T>) {
     simd.vectorize(
         #[inline(always)]
         || {
-            let (strip, mut row) = (*strip, 0);
-            while row < strip.a.rows {
+            let (strip, rows, mut row) = (*strip, strip.a.layout().1[0], 0);
+            while row < rows {
                 // SAFETY: each tile has no more rows than are left.
                 row += unsafe {
-                    match strip.a.rows - row {
+                    match rows - row {
+                        // Fewer sums than this would wait for each other.
+                        8.. if const { V == 1 } => tile::<T, S, 8, 1, PAIRS>(simd, &strip, row),
                         1 => tile::<T, S, 1, V, PAIRS>(simd, &strip, row),
                         2 | 3 => tile::<T, S, 2, V, PAIRS>(simd, &strip, row),
                         4 | 5 | 8 => tile::<T, S, 4, V, PAIRS>(simd, &strip, row),
@@ -197,12 +293,15 @@ unsafe fn each_tile<T: Real, S: Simd, const V: usize, const PAIRS: bool>(simd: S
 #[expect(clippy::needless_range_loop, reason = "counted loops over registers unroll most reliably")]
 unsafe fn tile<T: Real, S: Simd, const R: usize, const V: usize, const PAIRS: bool>(
     simd: S,
-    strip: &Strip<T>,
+    strip: &Strip<impl Left, T>,
     row: usize,
 ) -> usize {
     let (lanes, zero) = (lanes_of::<T, S>(simd), splat(simd, T::ZERO));
     let count = |v: usize| if v + 1 == V { strip.last } else { lanes };
-    let mut sums = [[zero; V]; R];
+    let (mut sums, depth) = ([[zero; V]; R], strip.a.layout().1[1]);
+    // The first tiles of a panel each fetch one cache line of every row of the panel ahead.
+    let line = row / TILE_ROWS * (64 / size_of::<T>());
+    let ahead = if strip.ahead > 0 && line < V * lanes { strip.ahead + line } else { 0 };
     // SAFETY: the rows and vectors are within the strip. The last vector of `b` is masked or else padded.
     unsafe {
         let out = strip.out.add(row * strip.out_pitch);
@@ -211,27 +310,34 @@ unsafe fn tile<T: Real, S: Simd, const R: usize, const V: usize, const PAIRS: bo
                 sums[r] = [splat(simd, *strip.seeds.add(row + r)); V];
             }
         }
-        if strip.a.cols >= 64 {
+        if depth >= 64 {
             for r in 0..R {
                 for v in 0..V {
                     prefetch(out.add(r * strip.out_pitch + v * lanes));
                 }
             }
         }
-        let (mut a, mut b) = (strip.a.address(row, 0), strip.b);
-        for _ in 0..strip.a.cols {
+        let (mut a, mut b) = ([ptr::null(); R], strip.b);
+        for r in 0..R {
+            a[r] = strip.a.row(row + r);
+        }
+        for col in 0..depth {
+            if R >= 4 && V > 1 {
+                prefetch(b.wrapping_add(ahead));
+            }
+            let col = strip.a.col(col);
             let mut right = [zero; V];
             for v in 0..V {
                 let masked = v + 1 == V && size_of::<Vector<T, S>>() == 64;
                 right[v] = load_first(simd, b.add(v * lanes), if masked { strip.last } else { lanes });
             }
             for r in 0..R {
-                let left = splat(simd, a.offset(r as isize * strip.a.row_step).cast::<T>().read_unaligned());
+                let left = splat(simd, a[r].offset(col).cast::<T>().read_unaligned());
                 for v in 0..V {
                     sums[r][v] = multiply_add::<T, S, PAIRS>(left, right[v], sums[r][v]);
                 }
             }
-            (a, b) = (a.wrapping_offset(strip.a.col_step), b.wrapping_byte_offset(strip.b_pitch));
+            b = b.wrapping_byte_offset(strip.b_pitch);
         }
         if !strip.addend.is_null() {
             for r in 0..R {

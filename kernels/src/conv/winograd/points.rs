@@ -1,4 +1,4 @@
-//! The transforms of F(4, 3) along one axis, and their adjoints.
+//! The transforms of F(4, 3) and F(2, 5) along one axis, and the adjoints of the first.
 
 use crate::{matmul::lanes::*, prelude::*, simd::*};
 
@@ -50,19 +50,23 @@ fn scaled_add<T: Real, S: Simd>(simd: S, factor: f64, x: Vector<T, S>, y: Vector
     x.mul_add(splat(simd, T::of(factor)), y)
 }
 
-/// The filter's polynomial at each point, times that point's weight.
+/// The polynomial of a filter of 3 or 5 taps at each point, times that point's weight.
 #[inline(always)]
-pub(super) fn evaluate_filter<T: Real, S: Simd>(simd: S, [g0, g1, g2]: [Vector<T, S>; 3]) -> [Vector<T, S>; 6] {
+pub(super) fn evaluate_filter<T: Real, S: Simd, const N: usize>(simd: S, g: [Vector<T, S>; N]) -> [Vector<T, S>; 6] {
     let pair = {
         #[inline(always)]
         |p: f64, q: f64| {
             let scale = weight(p, q);
-            let even = scaled_add::<T, S>(simd, scale * p * p, g2, g0 * T::of(scale));
-            [scaled_add::<T, S>(simd, scale * p, g1, even), scaled_add::<T, S>(simd, -scale * p, g1, even)]
+            let (mut even, mut odd) = (scaled_add::<T, S>(simd, scale * p * p, g[2], g[0] * T::of(scale)), g[1]);
+            if N == 5 {
+                even = scaled_add::<T, S>(simd, scale * p * p * p * p, g[N - 1], even);
+                odd = scaled_add::<T, S>(simd, p * p, g[N - 2], odd);
+            }
+            [scaled_add::<T, S>(simd, scale * p, odd, even), scaled_add::<T, S>(simd, -scale * p, odd, even)]
         }
     };
     let ([a_plus, a_minus], [b_plus, b_minus]) = (pair(A, B), pair(B, A));
-    [g0 * T::of(ZERO_WEIGHT), a_plus, a_minus, b_plus, b_minus, g2]
+    [g[0] * T::of(ZERO_WEIGHT), a_plus, a_minus, b_plus, b_minus, g[N - 1]]
 }
 
 /// For each point, the inputs weighted by the coefficients of the polynomial that vanishes at all the others.
@@ -86,16 +90,17 @@ pub(super) fn evaluate_input<T: Real, S: Simd>(simd: S, d: [Vector<T, S>; 6]) ->
     [end(0), a_plus, a_minus, b_plus, b_minus, end(1)]
 }
 
-/// Output `i` is the sum of the products, each times its point to the power `i`.
+/// Output `i`, of 2 or 4, is the sum of the products, each times its point to the power `i`.
 #[inline(always)]
-pub(super) fn interpolate<T: Real, S: Simd>(simd: S, m: [Vector<T, S>; 6]) -> [Vector<T, S>; 4] {
+pub(super) fn interpolate<T: Real, S: Simd, const M: usize>(simd: S, m: [Vector<T, S>; 6]) -> [Vector<T, S>; M] {
     let (a_even, a_odd, b_even, b_odd) = (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]);
-    [
-        m[0] + a_even + b_even,
-        scaled_add::<T, S>(simd, A, a_odd, b_odd * T::of(B)),
-        scaled_add::<T, S>(simd, A * A, a_even, b_even * T::of(B * B)),
-        scaled_add::<T, S>(simd, A * A * A, a_odd, scaled_add::<T, S>(simd, B * B * B, b_odd, m[5])),
-    ]
+    let (mut out, (a, b)) = ([m[0] + a_even + b_even; M], if M == 4 { (A * A * A, B * B * B) } else { (A, B) });
+    if M == 4 {
+        out[1] = scaled_add::<T, S>(simd, A, a_odd, b_odd * T::of(B));
+        out[M - 2] = scaled_add::<T, S>(simd, A * A, a_even, b_even * T::of(B * B));
+    }
+    out[M - 1] = scaled_add::<T, S>(simd, a, a_odd, scaled_add::<T, S>(simd, b, b_odd, m[5]));
+    out
 }
 
 /// The adjoint of [`interpolate`]: the polynomial with these coefficients at each point.

@@ -8,7 +8,11 @@ const MIN_TASKS: usize = 4;
 
 /// Whether this is the method for the gradient of `layer`'s filters.
 pub(in crate::conv) fn suits_weight_grad(layer: &Layer) -> bool {
-    suits(layer) && layer.inputs.min(layer.outputs) >= 16
+    let is_plain = |axis: Axis| (axis.taps, axis.dilation) == (3, 1);
+    is_plain(layer.window.rows)
+        && is_plain(layer.window.cols)
+        && suits(layer, false)
+        && layer.inputs.min(layer.outputs) >= 16
 }
 
 /// Returns whether the result is finite, as [`forward`] does.
@@ -20,7 +24,7 @@ pub(in crate::conv) fn weight_grad<T: Real>(
     out: &mut [T],
 ) -> Result<bool> {
     let Layer { batch, groups, inputs, outputs, window } = *layer;
-    let tiling @ Tiling { width, chunk, down, across, .. } = Tiling::<T>::new(cpu, layer, &[], false);
+    let tiling @ Tiling { width, chunk, down, across, .. } = Tiling::<T>::new(cpu, layer);
     let (panels, chunks, strips, len) = (outputs.div_ceil(width), inputs.div_ceil(chunk), batch * down, out.len());
     let (most, count) = ((TILES / across).max(1), groups * panels * chunks);
     let copies = MIN_TASKS.div_ceil(count).min(strips.div_ceil(most));
