@@ -37,8 +37,11 @@ struct Slot {
 
 impl Slot {
     fn store(&mut self, tensor: Tensor) {
-        self.content =
-            Content::Ready(if self.role == Role::Trainable { tensor.requires_grad() } else { tensor.detach() });
+        self.content = Content::Ready(match self.role {
+            Role::Trainable => tensor.requires_grad(),
+            Role::Frozen => Value::from(tensor.detach()).into_weight().into(),
+            Role::Buffer => tensor.detach(),
+        });
     }
 
     fn get(&mut self) -> Result<Tensor> {
@@ -145,7 +148,7 @@ impl Param {
         self.slot().role == Role::Trainable && self.meta.dtype.is_differentiable()
     }
 
-    /// Freezes or thaws a parameter. A buffer stays as it is.
+    /// Freezes or thaws a parameter. A buffer stays as it is. Products and convolutions pack a frozen one only once.
     pub fn set_trainable(&self, trainable: bool) {
         let mut slot = self.slot();
         if slot.role != Role::Buffer {
