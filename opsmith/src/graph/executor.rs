@@ -2,6 +2,7 @@
 
 mod compile;
 pub(super) mod plan;
+mod product;
 mod run;
 
 use std::{
@@ -21,7 +22,8 @@ use crate::{
 /// How an [`Executor`] plans.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// Whether elementwise ops and their sums are joined into single passes over memory. The default is `true`.
+    /// Whether elementwise ops are joined with each other, their sums and the products before them, into single passes
+    /// over memory. The default is `true`.
     pub fuse: bool,
     /// Whether memory is used again within a run. The default is `true`.
     pub reuse: bool,
@@ -113,7 +115,8 @@ impl Executor {
         if let Some((_, constants)) = uploads.iter().find(|(known, _)| known == device) {
             return Ok(constants.clone());
         }
-        let constants = self.graph.constants_on(device)?;
+        // As weights, they are packed once for all plans.
+        let constants: Vec<_> = self.graph.constants_on(device)?.into_iter().map(Value::into_weight).collect();
         uploads.push((device.clone(), constants.clone()));
         Ok(constants)
     }

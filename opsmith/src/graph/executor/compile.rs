@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::{
     Options,
     plan::{Action, Buffer, Fused, Home, Plan, Read, Step, Write},
+    product::{Kernel, Product},
 };
 use crate::{
     Cpu, Meta, Result,
@@ -17,12 +18,13 @@ use crate::{
             reuse,
         },
     },
+    kernels::matmul::Epilogue,
     ops,
     runtime::{
         Body, Data, Value, ensure, error,
         fusion::Lane,
         layout::{self, Geometry, Placement},
-        program::Program,
+        program::{Program, Reg},
     },
 };
 
@@ -38,7 +40,7 @@ pub fn compile(graph: &Graph, constants: Vec<Value>, cpu: &Cpu, inputs: &[&Data]
     let mut compiler = Compiler::new(&graph, cpu, inputs, &tasks);
     for task in &tasks {
         match *task {
-            Task::Fused(ref group) => compiler.fused(group)?,
+            Task::Fused(ref group) => compiler.fused(group, options.fuse)?,
             Task::Node(position) => compiler.node(&graph.nodes[position])?,
         }
     }
@@ -58,8 +60,10 @@ struct Compiler<'a> {
     plan: Plan,
     /// Where each value is, once it has been computed.
     places: Vec<Option<Read>>,
-    /// Whether each value is read outside the group that computes it.
-    is_stored: Vec<bool>,
+    /// How many times each value is read outside the group that computes it.
+    readers: Vec<usize>,
+    /// The first result of the last kernel, as opposed to a view of it.
+    last_result: Option<ValueId>,
 }
 
 fn extents(meta: &Meta) -> &[usize] {
@@ -68,12 +72,12 @@ fn extents(meta: &Meta) -> &[usize] {
 
 impl<'a> Compiler<'a> {
     fn new(graph: &'a Graph, cpu: &'a Cpu, inputs: &[&Data], tasks: &[Task]) -> Self {
-        let mut is_stored = vec![false; graph.values.len()];
-        graph.outputs.iter().for_each(|(_, id)| is_stored[id.0] = true);
+        let mut readers = vec![0; graph.values.len()];
+        graph.outputs.iter().for_each(|(_, id)| readers[id.0] += 1);
         for task in tasks {
             match task {
-                Task::Fused(group) => group.sources.iter().for_each(|id| is_stored[id.0] = true),
-                Task::Node(position) => graph.nodes[*position].uses().iter().for_each(|id| is_stored[id.0] = true),
+                Task::Fused(group) => group.sources.iter().for_each(|id| readers[id.0] += 1),
+                Task::Node(position) => graph.nodes[*position].uses().iter().for_each(|id| readers[id.0] += 1),
             }
         }
         let plan = Plan {
@@ -85,13 +89,14 @@ impl<'a> Compiler<'a> {
             slots: inputs.len(),
             arena_bytes: [0; 3],
         };
-        let mut compiler = Self { graph, cpu, plan, places: vec![None; graph.values.len()], is_stored };
+        let mut compiler =
+            Self { graph, cpu, plan, places: vec![None; graph.values.len()], readers, last_result: None };
         for (slot, (&(_, id), input)) in graph.inputs.iter().zip(inputs).enumerate() {
             let read = compiler.given(id, input, Home::Slot(slot));
             compiler.plan.inputs.push(read);
         }
         for (id, constant) in &graph.constants {
-            compiler.given(*id, constant.data(), Home::Constant(constant.data().clone()));
+            compiler.given(*id, constant.data(), Home::Constant(constant.clone().into_weight().into_data()));
         }
         compiler
     }
@@ -162,6 +167,7 @@ impl<'a> Compiler<'a> {
         let counts =
             def.inputs.iter().zip(&node.counts).map(|(input, &count)| if input.shape_only { 0 } else { count });
         self.push(Action::Kernel { op: node.op.clone(), dtype: node.dtype, counts: counts.collect() }, reads, writes);
+        self.last_result = node.outputs.first().copied();
         Ok(())
     }
 
@@ -182,13 +188,14 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    fn fused(&mut self, group: &Group) -> Result<()> {
+    fn fused(&mut self, group: &Group, joins: bool) -> Result<()> {
         let (graph, mut program) = (self.graph, Program::default());
         let reads = group.sources.iter().map(|&id| self.read(id)).collect::<Result<Vec<_>>>()?;
         let mut lanes: Vec<_> = (group.sources.iter().enumerate())
             .map(|(number, &id)| (id, Lane::input(&mut program, number, graph.values[id.0].dtype)))
             .collect();
-        let (mut results, mut writes) = (Vec::new(), Vec::new());
+        // Each value that is written, and for a sum the shape that the step sees.
+        let (mut results, mut stored) = (Vec::new(), Vec::new());
         let nodes = || group.nodes.iter().map(|&position| &graph.nodes[position]);
         for node in nodes() {
             let lane = |id: &ValueId| {
@@ -198,7 +205,7 @@ impl<'a> Compiler<'a> {
             let result = node.outputs[0];
             if let Some(shape) = fuse::summed_shape(graph, node) {
                 results.push(lane(&node.inputs[0])?.stored(&mut program));
-                writes.push(Write { shape, ..self.write(result)? });
+                stored.push((result, Some(shape)));
                 continue;
             }
             let operands = node.inputs.iter().map(lane).collect::<Result<SmallVec<[_; 4]>>>()?;
@@ -208,22 +215,61 @@ impl<'a> Compiler<'a> {
             let dtype = graph.values[result.0].dtype;
             let changes_dtype =
                 |user: &Node| user.inputs.contains(&result) && graph.values[user.outputs[0].0].dtype != dtype;
-            if dtype.is_half() && (self.is_stored[result.0] || nodes().any(changes_dtype)) {
+            if dtype.is_half() && (self.readers[result.0] > 0 || nodes().any(changes_dtype)) {
                 lane = Lane::apply(&mut program, self.cpu, &ops::Cast { dtype }, dtype, &[lane])?;
             }
-            if self.is_stored[result.0] {
+            if self.readers[result.0] > 0 {
                 results.push(lane.stored(&mut program));
-                writes.push(self.write(result)?);
+                stored.push((result, None));
             }
             lanes.push((result, lane));
         }
-        let (shape, ops) = (group.shape.clone(), nodes().map(|node| node.op.def().name).collect());
+        let (shape, mut ops) = (group.shape.clone(), nodes().map(|node| node.op.def().name).collect::<Vec<_>>());
+        if let (true, &[(id, None)], &[result]) = (joins, &stored[..], &results[..])
+            && let Some((kernel, input)) = self.product_before(group, &reads, result, id)
+            && let Some(mut step) = self.plan.steps.pop()
+        {
+            ops.insert(0, step.name());
+            let (operands, mut reads) = (step.reads.len(), reads);
+            self.places[id.0] = Some(reads.remove(input));
+            step.reads.extend(reads);
+            let product = Product { kernel, operands, program, input, result, ops };
+            self.push(Action::Product(Box::new(product)), step.reads, step.writes);
+            return Ok(());
+        }
+        let mut writes = Vec::new();
+        for (id, summed) in stored {
+            let write = self.write(id)?;
+            writes.push(Write { shape: summed.unwrap_or(write.shape), ..write });
+        }
         self.push(
             Action::Fused(Box::new(Fused { program, shape, results, engine: Default::default(), ops })),
             reads,
             writes,
         );
         Ok(())
+    }
+
+    /// The kernel of the last step and which of `reads` is its result, if `group` can be its epilogue: nothing else
+    /// reads that result, and `id`, the group's only one, can take its place.
+    fn product_before(&self, group: &Group, reads: &[Read], result: Reg, id: ValueId) -> Option<(Kernel, usize)> {
+        let (Step { action: Action::Kernel { op, .. }, writes, .. }, meta) =
+            (self.plan.steps.last()?, &self.graph.values[id.0])
+        else {
+            return None;
+        };
+        let (kernel, buffer) = (Kernel::of(&**op)?, writes[0].buffer);
+        let input = reads.iter().position(|read| read.buffer == buffer)?;
+        let is_private = self.last_result == Some(group.sources[input]) && self.readers[group.sources[input].0] == 1;
+        // On its own, the group could write a result of the graph over a donated input.
+        let could_donate = reads.iter().any(|read| read.buffer < self.plan.inputs.len() && read.meta == *meta)
+            && self.graph.outputs.iter().any(|&(_, output)| output == id);
+        let layouts: Vec<_> = reads
+            .iter()
+            .map(|read| Geometry { shape: extents(&read.meta), strides: &read.placement.strides })
+            .collect();
+        let suits = reads[input].meta == *meta && Epilogue::suits(result, &group.shape, &layouts);
+        (is_private && !could_donate && suits).then_some((kernel, input))
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::product::Product;
 use crate::{
     Cpu, DType, Isa, Meta,
     graph::ir,
@@ -87,6 +88,7 @@ pub struct Fused {
 
 pub enum Action {
     Fused(Box<Fused>),
+    Product(Box<Product>),
     /// `counts` leaves out the inputs that are `shape_only`.
     Kernel {
         op: Arc<dyn Op>,
@@ -123,8 +125,8 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PlanSummary {
-    /// Each step in order: a kernel as `matmul`, a fused group as `fused(add, relu)`, and an op whose shapes or
-    /// attributes depend on data as `eager(nonzero)`. A view is no step.
+    /// Each step in order: a kernel as `matmul`, a fused group as `fused(add, relu)` or `fused(matmul, add)`, and an op
+    /// whose shapes or attributes depend on data as `eager(nonzero)`. A view is no step.
     pub steps: Vec<String>,
     /// The size of the arena, which holds the temporaries.
     pub arena_bytes: usize,
@@ -137,6 +139,7 @@ impl Step {
         match &self.action {
             Action::Fused(fused) if let [only] = fused.ops[..] => only,
             Action::Fused(_) => "fused",
+            Action::Product(product) => product.ops[0],
             Action::Kernel { op, .. } | Action::Eager(ir::Node { op, .. }) => op.def().name,
             Action::Pack => "contiguous",
         }
@@ -145,6 +148,7 @@ impl Step {
     pub fn describe(&self) -> String {
         match &self.action {
             Action::Fused(fused) if fused.ops.len() > 1 => format!("fused({})", fused.ops.join(", ")),
+            Action::Product(product) => format!("fused({})", product.ops.join(", ")),
             Action::Eager(_) => format!("eager({})", self.name()),
             _ => self.name().into(),
         }

@@ -95,6 +95,10 @@ impl<'a> Frame<'a> {
 
     fn view(&self, read: &'a Read) -> Result<AnyView<'a>> {
         let (dtype, shape) = (read.meta.dtype, read.meta.shape.known().unwrap_or_default());
+        if let Home::Constant(Data::Dense(dense)) = &self.plan.buffers[read.buffer].home {
+            // This way it keeps its packed forms.
+            return if read.is_whole { Ok(dense.view()) } else { dense.view().place(shape, &read.placement) };
+        }
         let first = self.first_element(read.buffer)?.wrapping_offset(read.placement.offset * dtype.size() as isize);
         // SAFETY: the buffer has the layout that the plan was made for, within which the placement was checked. It
         // outlives the step, and the step writes to it only where it takes the buffer over and makes no view.
@@ -130,6 +134,7 @@ impl<'a> Frame<'a> {
     fn launch(&mut self, step: &'a Step) -> Result<()> {
         self.compute(step).map_err(|error| match &step.action {
             Action::Fused(fused) if fused.ops.len() > 1 => error.context(step.describe()),
+            Action::Product(_) => error.context(step.describe()),
             _ => error.in_op(step.name()),
         })
     }
@@ -137,6 +142,10 @@ impl<'a> Frame<'a> {
     fn compute(&mut self, step: &'a Step) -> Result<()> {
         match &step.action {
             Action::Fused(fused) => self.fused(step, fused),
+            Action::Product(product) => {
+                let reads = step.reads.iter().map(|read| self.view(read)).collect::<Result<SmallVec<[_; 12]>>>()?;
+                product.run(self.cpu, &reads, self.out(step, &step.writes[0])?.0)
+            }
             Action::Kernel { op, dtype, counts } => {
                 let (mut outs, mut taken) = (SmallVec::<[Slot; 4]>::new(), SmallVec::<[usize; 4]>::new());
                 let mut present: SmallVec<[usize; 8]> = SmallVec::from_slice(counts);
