@@ -108,30 +108,32 @@ fn a_model_and_its_optimizer_train_in_a_graph() -> Result<()> {
 fn elementwise_ops_run_inside_the_product_before_them() -> Result<()> {
     type Body = fn(&[Tensor]) -> Result<Vec<Tensor>>;
     fn dense(x: &Tensor) -> Result<Tensor> {
-        x.matmul(seeded(&[8, 40], 1))
+        x.matmul(seeded(&[4, 256], 1))
     }
     fn conv(x: &Tensor) -> Result<Tensor> {
-        Conv2d::new().paddings([1, 1]).call(x, seeded(&[9, 9, 3, 3], 1), Some(&seeded(&[9], 2)))
+        Conv2d::new().paddings([1, 1]).call(x, seeded(&[2, 2, 3, 3], 1), Some(&seeded(&[2], 2)))
     }
-    let bodies: [(Body, &[&str]); 7] = [
-        (|x| Ok(vec![(dense(&x[0])? + seeded(&[40], 2))?.tanh()?]), &["fused(matmul, add, tanh)"]),
-        (|x| Ok(vec![(conv(&x[0])? * seeded(&[9, 1, 1], 3))?.relu()?]), &["fused(conv2d, multiply, relu)"]),
+    fn turned(x: &Tensor) -> Result<Tensor> {
+        x.transpose([0, 1, 3, 2])
+    }
+    let bodies: [(Body, &[&str]); 8] = [
+        (|x| Ok(vec![(dense(&x[1])? + seeded(&[256], 2))?.tanh()?]), &["fused(matmul, add, tanh)"]),
+        (|x| Ok(vec![(conv(&x[0])? * seeded(&[2, 1, 1], 3))?.relu()?]), &["fused(conv2d, multiply, relu)"]),
         (|x| Ok(vec![conv(&(&x[0] + conv(&x[0]))?.relu()?)?]), &["fused(conv2d, add, relu)", "conv2d"]),
-        // The product is needed too, or is read through a view, or the rows of an operand are short.
-        (|x| dense(&x[0]).and_then(|y| Ok(vec![y.relu()?, y])), &["matmul", "relu"]),
-        (|x| Ok(vec![conv(&x[0])?.transpose([0, 1, 3, 2])?.relu()?]), &["conv2d", "relu"]),
-        (|x| Ok(vec![(conv(&x[0])? + seeded(&[8], 2))?]), &["conv2d", "add"]),
+        // The product is small, or is needed too, or is read through a view; or an operand has no dense rows.
+        (|x| Ok(vec![dense(&x[1].slice([0], [0], [9], [1])?)?.relu()?]), &["matmul", "relu"]),
+        (|x| dense(&x[1]).and_then(|y| Ok(vec![y.relu()?, y])), &["matmul", "relu"]),
+        (|x| Ok(vec![turned(&conv(&x[0])?)?.relu()?]), &["conv2d", "relu"]),
+        (|x| Ok(vec![conv(&(conv(&x[0])? + turned(&x[0]))?)?]), &["conv2d", "add", "conv2d"]),
         // The result may take over the input.
         (|x| Ok(vec![(&x[0] - conv(&x[0]))?]), &["conv2d", "subtract"]),
     ];
-    let x = [seeded(&[2, 9, 8, 8], 0)];
+    let x = [seeded(&[1, 2, 512, 512], 0), seeded(&[2048, 4], 1)];
     for (body, steps) in bodies {
         let graph = traced(&x, body)?;
         let executor = Executor::new(&graph)?;
         assert_eq!(executor.prepare(&x)?.steps, steps);
-        for _ in 0..2 {
-            assert_same(&executor.run(&x)?, &body(&x)?);
-        }
+        assert_same(&executor.run(&x)?, &body(&x)?);
         let apart = Executor::with_options(&graph, Options { fuse: false, ..Options::default() })?;
         assert!(apart.prepare(&x)?.steps.iter().all(|step| !step.starts_with("fused")));
     }

@@ -152,7 +152,7 @@ fn reuse() -> Result<()> {
     let x = [seeded(&[8, 8], 1)];
     let graph = traced(&x, |x| Ok([(0..4).try_fold(x[0].clone(), |y, _| y.matmul(&x[0])?.tanh())?.max([], false)?]))?;
     let plan = |reuse| {
-        let executor = Executor::with_options(&graph, Options { reuse, fuse: false, ..Options::default() })?;
+        let executor = Executor::with_options(&graph, Options { reuse, ..Options::default() })?;
         assert_same(&executor.run(&x)?, &graph.call(&x)?);
         executor.prepare(&x).map(|plan| (plan.arena_bytes / 512, plan.in_place))
     };

@@ -258,7 +258,7 @@ impl<'a> Compiler<'a> {
         else {
             return None;
         };
-        let (kernel, buffer) = (Kernel::of(&**op)?, writes[0].buffer);
+        let (kernel, buffer) = (Kernel::of(&**op).filter(|kernel| kernel.repays_epilogue(meta))?, writes[0].buffer);
         let input = reads.iter().position(|read| read.buffer == buffer)?;
         let is_private = self.last_result == Some(group.sources[input]) && self.readers[group.sources[input].0] == 1;
         // On its own, the group could write a result of the graph over a donated input.

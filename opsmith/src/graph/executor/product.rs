@@ -5,7 +5,7 @@
 use smallvec::SmallVec;
 
 use crate::{
-    Cpu, Result,
+    Cpu, Meta, Result,
     graph::replay::downcast,
     kernels::{
         conv::conv2d_then,
@@ -18,6 +18,11 @@ use crate::{
     },
 };
 
+/// A smaller result is still in the cache when it is finished, so a pass of its own costs no more.
+const LEAST_BYTES: usize = 4 << 20;
+/// An epilogue calls its loops for each row, where the fusion engine would join short ones.
+const SHORTEST_ROW: usize = 256;
+
 /// A kernel that takes an [`Epilogue`].
 pub enum Kernel {
     Matmul,
@@ -28,6 +33,16 @@ impl Kernel {
     pub fn of(op: &dyn Op) -> Option<Self> {
         let matmul = || downcast::<ops::Matmul>(op).map(|_| Self::Matmul);
         downcast(op).cloned().map(Self::Conv2d).or_else(matmul)
+    }
+
+    /// Whether an epilogue on this result is faster than a separate pass.
+    pub fn repays_epilogue(&self, result: &Meta) -> bool {
+        let row_axes = if matches!(self, Self::Matmul) { 1 } else { 2 };
+        let count = |axes: usize| {
+            let extents = result.shape.known().unwrap_or_default().iter().rev().take(axes);
+            extents.fold(1usize, |count, &extent| count.saturating_mul(extent))
+        };
+        count(row_axes) >= SHORTEST_ROW && count(usize::MAX) >= LEAST_BYTES / result.dtype.size()
     }
 }
 
