@@ -94,6 +94,7 @@ pub(crate) const KERNEL: &[Key] = &[
     required("kernel", Text, "The path of the kernel."),
     key("when", Expressions, "Conditions on attributes and shapes, under which the kernel takes a call."),
     key("contiguous", FlagOrNames, "The inputs that must be contiguous, or `true` for all."),
+    key("untyped", Flag, "The kernel is not generic, and takes every tensor as a `&DeviceTensor`."),
 ];
 
 pub(crate) fn names(keys: &'static [Key]) -> impl Iterator<Item = &'static str> + Clone {

@@ -284,6 +284,8 @@ pub(crate) struct Binding {
     pub kernel: RustPath,
     /// Whether the kernel serves several ops, and so takes the op's struct in the place of its attributes.
     pub takes_op: bool,
+    /// Whether it takes every tensor as a `DeviceTensor`, in the place of being generic.
+    pub untyped: bool,
     /// The positions of the inputs that must be contiguous.
     pub contiguous: Vec<usize>,
     pub conditions: Vec<Written>,

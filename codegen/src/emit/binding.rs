@@ -60,6 +60,18 @@ impl Bound<'_> {
         self.library.ops_module(&self.library.catalog.interface(self.binding.op.import).namespace)
     }
 
+    fn is_generic(self) -> bool {
+        !self.binding.untyped && is_generic(self.signature)
+    }
+
+    /// How the kernel takes a tensor of `dtype`, where a typed one is a `name`.
+    fn wrapper(self, name: TokenStream, dtype: &TypeRule) -> Wrapper {
+        match types::generic_element(dtype).filter(|_| !self.binding.untyped) {
+            Some(element) => Wrapper { ty: quote!(#name<#element>), new: Some(quote!(#name::new)) },
+            None => Wrapper { ty: quote!(&rt::DeviceTensor), new: None },
+        }
+    }
+
     fn op_type(self) -> TokenStream {
         let (module, name) = (self.module(), names::type_ident(&self.signature.name));
         quote!(#module::#name)
@@ -79,7 +91,7 @@ impl Bound<'_> {
         // As for a CPU kernel, the name cites the entry in every error at this seam.
         let (item, cited) =
             (binding.kernel.item(), format_ident!("{}_in_kernels_yaml", signature.name.trim_end_matches('_')));
-        let call = if is_generic(signature) {
+        let call = if self.is_generic() {
             let arms = binding.dtypes.iter().map(|dtype| {
                 let (element, dtype) = (types::element(dtype), types::dtype(dtype));
                 quote!(#dtype => launch::<_, #element>(call, #cited),)
@@ -118,14 +130,14 @@ impl Bound<'_> {
         let op = self.binding.takes_op.then(|| (quote!(&#op_type), quote!(op)));
         let mut inputs = 0..;
         let args = self.signature.args.iter().filter_map(|arg| match arg.is_input() {
-            true => inputs.next().filter(|_| !arg.shape_only).map(|position| input(position, arg)),
+            true => inputs.next().filter(|_| !arg.shape_only).map(|position| self.input(position, arg)),
             false => (!self.binding.takes_op).then(|| {
                 (self.library.borrowed_type(&arg.ty, None), self.library.borrowed_attr(quote!(op), arg, None))
             }),
         });
         let outputs = self.signature.outputs.iter().enumerate().map(|(position, output)| self.output(position, output));
         let (types, values): (Vec<_>, Vec<_>) = op.into_iter().chain(args).chain(outputs).unzip();
-        let element = is_generic(self.signature).then(|| quote!(, T: rt::Element));
+        let element = self.is_generic().then(|| quote!(, T: rt::Element));
         let body = self.with_op(quote!(kernel(call.launch()?, #(#values),*)));
         quote! {
             fn launch<B: rt::Backend #element>(call: rt::DeviceCall, kernel: fn(rt::Launch<B>, #(#types),*) -> rt::Result<()>) -> rt::Result<()> {
@@ -135,7 +147,7 @@ impl Bound<'_> {
     }
 
     fn output(self, position: usize, output: &Output) -> Param {
-        let (position, wrapper) = (types::index(position), Wrapper::new(quote!(rt::DeviceOut), &output.dtype));
+        let (position, wrapper) = (types::index(position), self.wrapper(quote!(rt::DeviceOut), &output.dtype));
         if output.list {
             wrapper.list(quote!(call.outputs.iter()))
         } else if self.signature.backward_kernel && self.signature.outputs.len() > 1 {
@@ -144,16 +156,16 @@ impl Bound<'_> {
             wrapper.one(quote!(&call.outputs[#position]))
         }
     }
-}
 
-fn input(position: usize, arg: &Arg) -> Param {
-    let (accessor, position) = (accessor(&arg.ty), types::index(position));
-    let (tensors, wrapper) =
-        (quote!(call.inputs.#accessor(#position)), Wrapper::new(quote!(rt::DeviceView), &arg.dtype));
-    match arg.ty {
-        Ty::Optional(_) => wrapper.optional(tensors),
-        Ty::List(_) => wrapper.list(quote!(#tensors.iter().copied())),
-        _ => wrapper.one(tensors),
+    fn input(self, position: usize, arg: &Arg) -> Param {
+        let (accessor, position) = (accessor(&arg.ty), types::index(position));
+        let (tensors, wrapper) =
+            (quote!(call.inputs.#accessor(#position)), self.wrapper(quote!(rt::DeviceView), &arg.dtype));
+        match arg.ty {
+            Ty::Optional(_) => wrapper.optional(tensors),
+            Ty::List(_) => wrapper.list(quote!(#tensors.iter().copied())),
+            _ => wrapper.one(tensors),
+        }
     }
 }
 
@@ -164,13 +176,6 @@ struct Wrapper {
 }
 
 impl Wrapper {
-    fn new(name: TokenStream, dtype: &TypeRule) -> Self {
-        match types::generic_element(dtype) {
-            Some(element) => Self { ty: quote!(#name<#element>), new: Some(quote!(#name::new)) },
-            None => Self { ty: quote!(&rt::DeviceTensor), new: None },
-        }
-    }
-
     fn one(self, tensor: TokenStream) -> Param {
         (self.ty, self.new.map_or(tensor.clone(), |new| quote!(#new(#tensor))))
     }

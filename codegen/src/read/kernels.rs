@@ -28,6 +28,7 @@ pub(crate) fn bindings(root: &Node, catalog: &Catalog, errors: &mut Diagnostics)
         let dtypes = dtypes.and_then(|node| declaration::dtypes(node, errors));
         let kernel = fields.required("kernel", "matmul").and_then(Node::text).and_then(|path| rust_path(path, None));
         let kernel = errors.keep(kernel);
+        let untyped = fields.get("untyped").and_then(|node| errors.keep(node.flag())).unwrap_or(false);
         for name in names {
             let Some(op) = errors.keep(find(catalog, name)) else { continue };
             let signature = catalog.signature(op);
@@ -41,7 +42,7 @@ pub(crate) fn bindings(root: &Node, catalog: &Catalog, errors: &mut Diagnostics)
                 continue;
             };
             let takes_op = fields.get("ops").is_some();
-            let binding = Binding { span: name.span, op, dtypes, kernel, takes_op, contiguous, conditions };
+            let binding = Binding { span: name.span, op, dtypes, kernel, takes_op, untyped, contiguous, conditions };
             errors.keep(bindings.iter().try_for_each(|earlier| is_reached(&binding, earlier, name)));
             bindings.push(binding);
         }
