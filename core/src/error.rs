@@ -33,6 +33,8 @@ pub enum ErrorKind {
     File,
     /// A shape rule needs an extent, rank or attribute that is not known yet. Inference turns this into an unknown.
     Undecided,
+    /// A backend cannot take this call, as when a tensor is too large for its kernels. Dispatch tries the next way to run it.
+    Declined,
 }
 
 /// An error, with the op that raised it. One pointer wide, so that results stay cheap.

@@ -8,7 +8,7 @@ mod activation;
 mod circular;
 mod exponential;
 mod logarithm;
-mod tables;
+pub mod tables;
 
 use std::{
     num::Wrapping,
@@ -102,7 +102,7 @@ pub fn at_least<T: PartialOrd>(x: T, limit: T) -> T {
 }
 
 /// The coefficients for `f32` and for `f64`, lowest power first.
-struct Polynomial<const SINGLE: usize, const DOUBLE: usize>([f32; SINGLE], [f64; DOUBLE]);
+pub struct Polynomial<const SINGLE: usize, const DOUBLE: usize>(pub [f32; SINGLE], pub [f64; DOUBLE]);
 
 impl<const SINGLE: usize, const DOUBLE: usize> Polynomial<SINGLE, DOUBLE> {
     #[inline(always)]

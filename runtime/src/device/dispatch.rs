@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, PoisonError, atomic::Ordering::Relaxed};
 
-use opsmith_core::{Cpu, DType, Result, bail};
+use opsmith_core::{Cpu, DType, Error, ErrorKind, Result, bail};
 use smallvec::SmallVec;
 
 use crate::{
@@ -13,10 +13,11 @@ use crate::{
 impl Device {
     /// Runs a checked call: as a view, by the backend's kernel, by the op's composite, or on the CPU.
     pub(crate) fn run(&self, op: &dyn Op, dtype: DType, operands: &mut [Operand], counts: &[usize]) -> Result<Outputs> {
-        match self.run_native(op, dtype, operands, counts)? {
+        let mut declined = None;
+        match self.run_native(op, dtype, operands, counts, &mut declined)? {
             Some(outputs) => Ok(outputs.into_iter().map(|tensor| Data::Device(Arc::new(tensor)).into()).collect()),
             None if op.def().composite != Composite::None => self.as_home(|| run_composite(op, operands, counts)),
-            None => self.fall_back(op, dtype, operands, counts),
+            None => self.fall_back(op, dtype, operands, counts, declined),
         }
     }
 
@@ -26,6 +27,7 @@ impl Device {
         dtype: DType,
         operands: &[Operand],
         counts: &[usize],
+        declined: &mut Option<Error>,
     ) -> Result<Option<Vec<DeviceTensor>>> {
         let ((attached, device), def) = (self.attached()?, op.def());
         let mut inputs: SmallVec<[&DeviceTensor; 6]> = SmallVec::new();
@@ -56,21 +58,36 @@ impl Device {
         for kernel in kernels {
             if kernel.condition.map_or(Ok(true), |holds| holds(call))? {
                 let allocate = |meta| DeviceTensor::row_major(self, meta, |bytes| backend.allocate(device, bytes));
-                let outputs = outputs.into_iter().map(allocate).collect::<Result<Vec<_>>>()?;
-                (kernel.launch)(DeviceCall { outputs: &outputs, ..call })?;
-                return Ok(Some(outputs));
+                let launched =
+                    outputs.iter().cloned().map(allocate).collect::<Result<Vec<_>>>().and_then(|outputs| {
+                        (kernel.launch)(DeviceCall { outputs: &outputs, ..call }).map(|()| outputs)
+                    });
+                match launched {
+                    Err(error) if error.kind() == ErrorKind::Declined => *declined = Some(error),
+                    outcome => return outcome.map(Some),
+                }
             }
         }
         Ok(None)
     }
 
-    fn fall_back(&self, op: &dyn Op, dtype: DType, operands: &mut [Operand], counts: &[usize]) -> Result<Outputs> {
+    fn fall_back(
+        &self,
+        op: &dyn Op,
+        dtype: DType,
+        operands: &mut [Operand],
+        counts: &[usize],
+        declined: Option<Error>,
+    ) -> Result<Outputs> {
         let ((attached, _), def) = (self.attached()?, op.def());
         // An ordered op acts on the host's world, so the host is where it belongs.
         let is_fallback = def.effect != Effect::Ordered;
         if is_fallback && attached.fallback_forbidden.load(Relaxed) {
             let has = match attached.kernels.dtypes(def) {
-                _ if def.body == Body::View => "these strides need a copy, and the backend has no `pack`".to_owned(),
+                _ if let Some(reason) = declined => reason.to_string(),
+                _ if def.body == Body::View => {
+                    "these strides need a copy, which the backend does not `pack`".to_owned()
+                }
                 dtypes if dtypes.is_empty() => "it has none for this op".to_owned(),
                 dtypes if dtypes.contains(dtype) => "its kernel's condition does not hold".to_owned(),
                 dtypes => format!("it has kernels for {dtypes}"),
