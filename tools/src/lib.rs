@@ -1,5 +1,7 @@
 //! What the `eval` and `bench` programs share.
 
+pub mod eval;
+
 use std::{
     hint::black_box,
     time::{Duration, Instant},

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use opsmith::{C128, Scalar, Tensor, runtime::layout::checked_count};
-use opsmith_tools::{filled, tensor_from_fn};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+
+use crate::{filled, tensor_from_fn};
 
 #[derive(Deserialize)]
 pub struct Case {

@@ -6,7 +6,7 @@ use opsmith::{
     graph::{Executor, Graph, Port},
 };
 
-use crate::{case::Case, program::Program};
+use super::{case::Case, program::Program};
 
 /// With `dynamic`, the extents of the data inputs are unknown while the steps are traced.
 pub fn compile(

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail};
 use opsmith::{
-    Arg, Registry, Tensor,
+    Arg, Device, Registry, Tensor,
     prelude::{backward_seeded, grad_seeded, ops},
     runtime::{self, Named, Op, Operand, Value, ensure, error},
 };
 use smallvec::SmallVec;
 
-use crate::case::{self, Case};
+use super::case::{self, Case};
 
 /// The position of a tensor: the inputs, and then each step's results.
 type Slot = usize;
@@ -43,6 +43,8 @@ pub struct Program {
     outputs: Vec<Slot>,
     /// Whether a gradient is taken in each slot.
     watched: Vec<bool>,
+    /// Where ops with no tensor input make their results.
+    device: Device,
 }
 
 fn lookup(slots: &HashMap<&str, Slot>, name: &str) -> Result<Slot> {
@@ -92,7 +94,7 @@ impl Call {
 }
 
 impl Program {
-    pub fn new(registry: &Registry, case: &Case) -> Result<Self> {
+    pub fn new(registry: &Registry, case: &Case, device: &Device) -> Result<Self> {
         let mut slots: HashMap<_, _> = case.inputs.keys().map(String::as_str).zip(0..).collect();
         let (inputs, mut steps) = (slots.len(), Vec::new());
         let mut watched = vec![false; inputs];
@@ -121,7 +123,7 @@ impl Program {
                 *is_last = !std::mem::replace(&mut tape_needed, true);
             }
         }
-        Ok(Self { inputs, steps, outputs, watched })
+        Ok(Self { inputs, steps, outputs, watched, device: device.clone() })
     }
 
     /// Whether a step takes the tensor in `slot` as an attribute.
@@ -141,7 +143,7 @@ impl Program {
 
     /// Runs the steps on inputs that are [`tracked`](Self::tracked).
     pub fn run(&self, inputs: &[Tensor]) -> opsmith::Result<SmallVec<[Tensor; 2]>> {
-        let mut results = Results { inputs, computed: SmallVec::new() };
+        let mut results = Results { inputs, computed: SmallVec::new(), device: &self.device };
         for step in &self.steps {
             let outputs = results.run(step)?;
             ensure!(
@@ -163,6 +165,7 @@ impl Program {
 struct Results<'a> {
     inputs: &'a [Tensor],
     computed: SmallVec<[Option<Tensor>; 4]>,
+    device: &'a Device,
 }
 
 impl Results<'_> {
@@ -209,6 +212,9 @@ impl Results<'_> {
             if let (Operand::Number(_), &Arg::Tensor(slot)) = (&operand, input) {
                 *operand = self.get(slot).into();
             }
+        }
+        if operands.is_empty() {
+            return runtime::call_on(op, &mut operands, &named.counts, self.device);
         }
         runtime::call(op, &mut operands, &named.counts)
     }
