@@ -145,7 +145,7 @@ impl Survey {
     #[inline(always)]
     fn new(op: &dyn Op, dtype: DType, operands: &[Operand], counts: &[usize], home: &Device) -> Result<Self> {
         let mut survey = Self::default();
-        let mut first: Option<(&str, &Device)> = None;
+        let (mut first, mut has_rows): (Option<(&str, &Device)>, _) = (None, false);
         for ((_, input), operand) in op.def().each_input(counts).zip(operands) {
             let Some(value) = operand.value() else {
                 survey.numbers = true;
@@ -163,6 +163,11 @@ impl Survey {
             survey.sparse |= value.is_sparse() && !input.sparse;
             survey.tracked |= value.is_tracked();
             survey.mixed_dtypes |= input.dtype == InputType::Data && value.dtype() != dtype;
+            // A SelectedRows lives on the CPU, and its parts come out on the device that needs them.
+            if value.is_sparse() {
+                has_rows = true;
+                continue;
+            }
             let (name, device) = *first.get_or_insert((input.name, value.device()));
             ensure!(
                 device == value.device() || survey.traced,
@@ -174,7 +179,9 @@ impl Survey {
         }
         match first {
             Some((_, device)) => survey.device = device.clone(),
-            None if operands.is_empty() => survey.device = if home.is_cpu() { Device::home() } else { home.clone() },
+            None if operands.is_empty() || has_rows => {
+                survey.device = if home.is_cpu() { Device::home() } else { home.clone() }
+            }
             None => {}
         }
         // These would otherwise run once, while tracing, and become constants.
@@ -228,7 +235,8 @@ fn dispatch(
         if def.body != Body::Composite {
             op.infer_meta(dtype, Args::new(&metas(operands), counts), &mut crate::Metas::new())?;
         }
-        return op.sparse(Taken::from_operands(operands, counts)?).map(|results| *outputs = results);
+        let results = survey.device.as_home(|| op.sparse(Taken::from_operands(operands, counts)?));
+        return results.map(|results| *outputs = results);
     }
     // The fusion engine promotes block by block; everything else gets operands that are promoted already.
     let fuses = def.body.is_elementwise() && survey.device.is_cpu() && !survey.traced && !survey.tracked;
