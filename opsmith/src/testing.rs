@@ -19,7 +19,7 @@ mod graph;
 
 use self::case::Case;
 pub use self::{
-    backend::{Coverage, check_backend},
+    backend::{Coverage, check_backend, check_backend_in},
     compare::{allclose, assert_allclose},
 };
 use crate::{

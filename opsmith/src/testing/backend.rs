@@ -54,12 +54,17 @@ impl fmt::Display for Coverage {
 /// `ops` is a crate's `samples::all()`, or a part of that. Samples with a SelectedRows are left out, since that kind
 /// lives on the CPU.
 pub fn check_backend(device: &Device, ops: &[&Samples]) -> Result<Coverage> {
+    check_backend_in(device, ops, DTypeSet::ALL)
+}
+
+/// [`check_backend`] in some dtypes only, such as those that must not fall back.
+pub fn check_backend_in(device: &Device, ops: &[&Samples], dtypes: DTypeSet) -> Result<Coverage> {
     let mut coverage = Coverage::default();
     for samples in ops {
         let (op, mut ran, mut fell_back) = (samples.op, Vec::new(), Vec::new());
         for_each_case(samples, |case| {
             let expected = case.call(&case.inputs)?;
-            if !case.inputs.iter().chain(&expected).any(|tensor| tensor.is_sparse()) {
+            if dtypes.contains(case.dtype) && !case.inputs.iter().chain(&expected).any(|tensor| tensor.is_sparse()) {
                 ran.push(case.dtype);
                 fell_back.extend(check_case(case, device, &expected)?.then_some(case.dtype));
             }
