@@ -1,6 +1,7 @@
 //! Devices of other backends: their tensors, their dispatch tables, and what happens where they have no kernel.
 
 mod dispatch;
+mod fused;
 mod launch;
 mod table;
 mod tensor;
@@ -18,6 +19,7 @@ use std::{
 use opsmith_core::{Backend, DType, Dense, Result, bail, match_dtype};
 
 pub use self::{
+    fused::{FusedCall, Recipe, RecipeStep},
     launch::{DeviceCall, DeviceOut, DeviceView, Launch},
     table::{DeviceKernel, KernelTable},
     tensor::DeviceTensor,

@@ -4,6 +4,7 @@
 //! for values of the program that this thread is building; each op that meets one adds a step and returns another.
 
 mod execute;
+mod recipe;
 
 use std::cell::RefCell;
 
@@ -14,6 +15,7 @@ use opsmith_core::{
 use smallvec::SmallVec;
 
 use self::execute::{execute, shapes};
+pub(crate) use self::recipe::run_on_device;
 use crate::{
     Args, Body, Data, InputType, Metas, Op, OpDef, Operand, Outputs, Taken, Value,
     call::{infer_elementwise, known, metas, writable},
@@ -107,6 +109,9 @@ pub(crate) fn record(
         *lane = Lane::of(operand.tensor()?)?;
     }
     let lane = with_program(|program| Lane::apply(program, &Cpu::current(), op, dtype, &lanes[..operands.len()]))?;
+    if op.def().body == Body::Functor {
+        recipe::note(lane.reg, op);
+    }
     outputs.push(Data::Lane(lane).into());
     Ok(())
 }

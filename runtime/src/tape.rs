@@ -299,14 +299,18 @@ impl Node {
             (0..cx.tensors.len()).filter(|&position| cx.tensors[position].is_some()).collect();
         let mut operands: SmallVec<[Operand; 6]> =
             cx.tensors.iter_mut().filter_map(Option::take).map(Operand::Owned).collect();
-        let sums = RefCell::default();
-        let results = fusion::run_summing(op.def(), &Cpu::current(), &mut operands, &sums, |lanes| {
+        let (sums, device) = (RefCell::default(), self.outputs[0].device());
+        let rule = |lanes: SmallVec<[Value; 4]>| {
             present.iter().zip(lanes).for_each(|(&position, lane)| cx.tensors[position] = Some(lane));
             op.backward(cx)?;
             let set = || cx.gradients.iter().zip(&self.inputs).filter_map(|(lane, input)| Some((lane.clone()?, input)));
             sums.replace(set().map(|(_, input)| input.outline.meta().shape.clone()).collect());
             Ok(set().map(|(lane, _)| lane).collect())
-        })?;
+        };
+        let results = match device.is_cpu() {
+            true => fusion::run_summing(op.def(), &Cpu::current(), &mut operands, &sums, rule)?,
+            false => fusion::run_on_device(op.def(), device, &operands, rule)?,
+        };
         cx.gradients.iter_mut().flatten().zip(results).for_each(|(lane, result)| *lane = result);
         Ok(())
     }
@@ -318,7 +322,8 @@ fn pays_to_fuse(cx: &Backward) -> bool {
         match &value.data {
             // Fused, a half type rounds once.
             Data::Dense(dense) => pays |= dense.len() >= FUSE_FROM || dense.dtype().is_half(),
-            Data::Hollow(hollow) if hollow.device.is_cpu() => {}
+            Data::Device(tensor) if tensor.device().fuses() => pays = true,
+            Data::Hollow(hollow) if hollow.device.is_cpu() || hollow.device.fuses() => {}
             _ => return false,
         }
     }

@@ -40,7 +40,7 @@ impl Default for Options {
 /// An optimised graph, ready to run from any number of threads at once.
 ///
 /// On the CPU, the first run with new input shapes makes a plan: fused steps, with every temporary at a fixed place in
-/// one arena, and row-major results. On another device the ops are called one by one. Results are off the tape.
+/// one arena, and row-major results. On another device the ops are called in turn, and elementwise ones are fused if its backend can. Results are off the tape.
 pub struct Executor {
     graph: Graph,
     options: Options,
@@ -95,7 +95,9 @@ impl Executor {
         let inputs: Vec<Value> = slots.drain(..).flatten().map(Value::from).collect();
         self.graph.check_inputs(inputs.iter().map(Value::meta)).map_err(|error| self.refuse(error))?;
         let device = replay::device_of(&inputs);
-        let outputs = self.graph.interpret(inputs, self.constants_on(&device)?, &device)?;
+        let fuses = self.options.fuse && device.fuses() && !trace::is_active();
+        let interpret = if fuses { Graph::interpret_fusing } else { Graph::interpret };
+        let outputs = interpret(&self.graph, inputs, self.constants_on(&device)?, &device)?;
         Ok(outputs.into_iter().map(Tensor::from).collect())
     }
 

@@ -1,6 +1,8 @@
 //! Calls a graph's ops again: on data, to run it, or in a new trace, to rewrite it. Every op checks itself as it does
 //! when a user calls it, so a rewritten graph is as sound as a traced one.
 
+mod fusing;
+
 use std::{any::Any, sync::Arc};
 
 use smallvec::SmallVec;
@@ -135,9 +137,7 @@ impl Graph {
         constants: Vec<Value>,
         mut visit: impl FnMut(Call) -> Result<Outputs>,
     ) -> Result<Vec<Value>> {
-        let mut values = Values { held: vec![None; self.values.len()], uses_left: self.use_counts() };
-        self.inputs.iter().zip(inputs).for_each(|(&(_, id), input)| values.set(id, input));
-        self.constants.iter().zip(constants).for_each(|(&(id, _), constant)| values.set(id, constant));
+        let mut values = Values::new(self, inputs, constants);
         for node in &self.nodes {
             let op = bound(node, |id| values.take(id))?;
             let inputs = values.take_all(node.inputs.iter().copied(), &node.detached)?;
@@ -163,6 +163,13 @@ struct Values {
 }
 
 impl Values {
+    fn new(graph: &Graph, inputs: Vec<Value>, constants: Vec<Value>) -> Self {
+        let mut values = Self { held: vec![None; graph.values.len()], uses_left: graph.use_counts() };
+        graph.inputs.iter().zip(inputs).for_each(|(&(_, id), input)| values.set(id, input));
+        graph.constants.iter().zip(constants).for_each(|(&(id, _), constant)| values.set(id, constant));
+        values
+    }
+
     fn set(&mut self, id: ir::ValueId, value: Value) {
         self.held[id.0] = (self.uses_left[id.0] > 0).then_some(value);
     }

@@ -6,8 +6,9 @@ use opsmith_core::{Cpu, DType, Error, ErrorKind, Result, bail};
 use smallvec::SmallVec;
 
 use crate::{
-    Args, Body, Composite, Data, Device, DeviceCall, DeviceTensor, Effect, Metas, Op, Operand, Outputs, Value,
+    Args, Body, Composite, Data, Device, DeviceCall, DeviceTensor, Effect, Metas, Op, Operand, Outputs, Taken, Value,
     call::{metas, no_view, run_composite, run_on_cpu},
+    fusion,
 };
 
 impl Device {
@@ -16,6 +17,9 @@ impl Device {
         let mut declined = None;
         match self.run_native(op, dtype, operands, counts, &mut declined)? {
             Some(outputs) => Ok(outputs.into_iter().map(|tensor| Data::Device(Arc::new(tensor)).into()).collect()),
+            None if op.def().composite == Composite::Elementwise && self.fuses() => {
+                fusion::run_on_device(op.def(), self, operands, |lanes| op.composite(Taken::new(lanes, counts)))
+            }
             None if op.def().composite != Composite::None => self.as_home(|| run_composite(op, operands, counts)),
             None => self.fall_back(op, dtype, operands, counts, declined),
         }

@@ -26,6 +26,11 @@ impl<B> Clone for Launch<'_, B> {
 
 impl<B> Copy for Launch<'_, B> {}
 
+pub(super) fn launch<B: Backend>(backend: &dyn Backend, device: usize) -> Result<Launch<'_, B>> {
+    let mismatch = || error!(Device, "a kernel for `{}` is bound to {}", type_name::<B>(), backend.name());
+    Ok(Launch { backend: (backend as &dyn Any).downcast_ref().ok_or_else(mismatch)?, device })
+}
+
 macro_rules! typed_tensor {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -82,8 +87,7 @@ pub struct DeviceCall<'a> {
 impl<'a> DeviceCall<'a> {
     /// The backend as its own type, and the device.
     pub fn launch<B: Backend>(&self) -> Result<Launch<'a, B>> {
-        let mismatch = || error!(Device, "a kernel for `{}` is bound to {}", type_name::<B>(), self.backend.name());
-        Ok(Launch { backend: (self.backend as &dyn Any).downcast_ref().ok_or_else(mismatch)?, device: self.device })
+        launch(self.backend, self.device)
     }
 
     /// The op as its own struct.

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use opsmith_core::{DTypeSet, Result, bail, ensure};
 
-use crate::{Body, DeviceCall, OpDef};
+use crate::{Body, DeviceCall, FusedCall, OpDef};
 
 /// A backend's kernel for one op. The generator makes these from `kernels.yaml`.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +23,7 @@ pub struct DeviceKernel {
 #[derive(Clone, Debug, Default)]
 pub struct KernelTable {
     rows: Vec<Vec<DeviceKernel>>,
+    pub(super) fusion: Option<fn(FusedCall) -> Result<()>>,
 }
 
 impl KernelTable {
@@ -52,6 +53,12 @@ impl KernelTable {
             self.rows[row].push(*kernel);
         }
         Ok(self)
+    }
+
+    /// Has `fusion` run the elementwise composites, gradient rules and parts of graphs, each in one pass. It may
+    /// [decline](opsmith_core::ErrorKind::Declined) any of them.
+    pub fn with_fusion(self, fusion: fn(FusedCall) -> Result<()>) -> Self {
+        Self { fusion: Some(fusion), ..self }
     }
 
     /// The kernels bound to `op`.

@@ -14,6 +14,18 @@ use crate::{
     call::{known, spare, writable},
 };
 
+/// Whether `regs` depend on each node.
+pub(super) fn needed(program: &Program, regs: impl IntoIterator<Item = Reg>) -> SmallVec<[bool; 64]> {
+    let mut needed: SmallVec<[bool; 64]> = smallvec::smallvec![false; program.nodes().len()];
+    regs.into_iter().for_each(|reg| needed[reg.index()] = true);
+    for (position, (node, _)) in program.nodes().iter().enumerate().rev() {
+        if needed[position] {
+            node.operands().iter().for_each(|operand| needed[operand.index()] = true);
+        }
+    }
+    needed
+}
+
 /// The shape of each of `regs`: what the inputs that it depends on broadcast to.
 pub(super) fn shapes<'a>(
     program: &Program,
@@ -21,14 +33,7 @@ pub(super) fn shapes<'a>(
     input: impl Fn(usize) -> &'a Shape,
 ) -> Result<SmallVec<[Shape; 4]>> {
     let shape_of = |reg: &Reg| {
-        let nodes = &program.nodes()[..=reg.index()];
-        let mut needed: SmallVec<[bool; 64]> = smallvec::smallvec![false; nodes.len()];
-        needed[reg.index()] = true;
-        for (position, (node, _)) in nodes.iter().enumerate().rev() {
-            if needed[position] {
-                node.operands().iter().for_each(|operand| needed[operand.index()] = true);
-            }
-        }
+        let (nodes, needed) = (program.nodes(), needed(program, [*reg]));
         let mut inputs = nodes.iter().zip(&needed).filter_map(|(&(node, _), &needed)| match node {
             Node::Input(number) if needed => Some(input(number)),
             _ => None,
