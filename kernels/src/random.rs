@@ -4,7 +4,7 @@
 //! number alone. So a seed gives the same values at any thread count and on every instruction set.
 
 mod bounds;
-mod philox;
+pub mod philox;
 mod samplers;
 #[cfg(test)]
 mod tests;
@@ -22,7 +22,7 @@ use self::{
 use crate::prelude::*;
 
 /// The elements that share a stream. Changing it changes the values of every seed.
-const BLOCK: usize = 1024;
+pub const BLOCK: usize = 1024;
 
 /// Keeps the streams of different ops apart when they are given one seed.
 #[derive(Clone, Copy)]
@@ -177,6 +177,24 @@ fn for_blocks<T: Float>(cpu: &Cpu, cost: usize, out: &mut [T], task: &BlockTask<
     })
 }
 
+/// What decides the mask of one call of [`dropout`], so that another backend can draw the same one.
+pub struct Dropout {
+    /// The generator's key.
+    pub seed: u64,
+    /// The second word of its counter.
+    pub purpose: u32,
+    /// An element is kept if its word of its [block](BLOCK)'s stream is at least this. `None` keeps none.
+    pub threshold: Option<u32>,
+}
+
+impl Dropout {
+    /// Without a `seed`, it takes the next of the process's sequence.
+    pub fn new(p: f64, seed: Option<i64>) -> Self {
+        let threshold = (p < 1.0).then_some((p * (1u64 << 32) as f64) as u32);
+        Self { seed: given_or_next(seed), purpose: Purpose::Dropout as u32, threshold }
+    }
+}
+
 /// Zeroes each element with probability `p` and scales the others by `1 / (1 - p)`. `mask` says which were kept.
 pub fn dropout<T: Float>(
     cpu: &Cpu,
@@ -191,13 +209,13 @@ pub fn dropout<T: Float>(
         mask.fill(true);
         return copy(cpu, x.erase(), out.erase());
     }
-    let (x, seed, mask) = (packed::<T>(cpu, x)?, given_or_next(seed), SharedSlice::new(&mut mask));
+    let (x, dropout, mask) = (packed::<T>(cpu, x)?, Dropout::new(p, seed), SharedSlice::new(&mut mask));
     for_blocks(cpu, 5, &mut out, &|block, out, scratch| {
         let part = block * BLOCK..block * BLOCK + out.len();
         // SAFETY: each block is taken once.
         let mask = unsafe { mask.part(part.clone()) };
         let words = &mut bytemuck::cast_slice_mut(scratch)[..mask.len().next_multiple_of(samplers::GRAIN)];
-        draw_mask(cpu, &mut Stream::new(seed, Purpose::Dropout as u32, block as u64), p, words, mask);
+        draw_mask(cpu, &mut Stream::new(dropout.seed, dropout.purpose, block as u64), dropout.threshold, words, mask);
         mask_block(cpu, &x[part], mask, p, scratch, out);
     })
 }
@@ -221,12 +239,9 @@ pub fn apply_mask<T: Float>(
     })
 }
 
-fn draw_mask(cpu: &Cpu, stream: &mut Stream, p: f64, words: &mut [u32], mask: &mut [bool]) {
-    if p >= 1.0 {
-        return mask.fill(false);
-    }
+fn draw_mask(cpu: &Cpu, stream: &mut Stream, threshold: Option<u32>, words: &mut [u32], mask: &mut [bool]) {
+    let Some(threshold) = threshold else { return mask.fill(false) };
     stream.fill(cpu, words);
-    let threshold = (p * (1u64 << 32) as f64) as u32;
     vectorize!(cpu, mask.iter_mut().zip(&*words).for_each(move |(kept, &word)| *kept = word >= threshold));
 }
 

@@ -2,13 +2,17 @@
 
 use crate::prelude::*;
 
-const MULTIPLIERS: [u64; 2] = [0xd251_1f53, 0xcd9e_8d57];
-const KEY_STEPS: [u32; 2] = [0x9e37_79b9, 0xbb67_ae85];
+/// The rounds of one draw.
+pub const ROUNDS: usize = 10;
+/// What a round multiplies the first and the third word by.
+pub const MULTIPLIERS: [u64; 2] = [0xd251_1f53, 0xcd9e_8d57];
+/// What a round adds to the halves of the key.
+pub const KEY_STEPS: [u32; 2] = [0x9e37_79b9, 0xbb67_ae85];
 const LOW: u64 = u32::MAX as u64;
 
 /// A sequence of random bits. The seed is the key, and the counter is the position, the purpose and the block.
 #[derive(Clone, Copy)]
-pub struct Stream {
+pub(super) struct Stream {
     seed: u64,
     purpose: u32,
     block: u64,
@@ -27,7 +31,7 @@ impl Stream {
         // A word is the low half of a `u64`, and the high half is ignored: the form that vector multiplies take.
         let mut words = [position, self.purpose.into(), self.block, self.block >> 32];
         let mut key = [self.seed as u32, (self.seed >> 32) as u32];
-        for _ in 0..10 {
+        for _ in 0..ROUNDS {
             let (first, second) = ((words[0] & LOW) * MULTIPLIERS[0], (words[2] & LOW) * MULTIPLIERS[1]);
             words = [
                 second >> 32 ^ words[1] ^ u64::from(key[0]),
