@@ -35,8 +35,12 @@ fn clip(
     };
     let norm = ops::sqrt(total(gradients.iter().map(sum_of_squares).collect::<Result<_>>()?))?;
     let factor = ops::reciprocal(ops::maximum(&norm / max_norm, 1))?;
-    let clipped = gradients.into_iter().map(|gradient| ops::scale(gradient, &factor, 0));
-    Ok((clipped.collect::<Result<_>>()?, norm))
+    // As an attribute the factor would be read, which waits for a device and keeps a graph from fusing.
+    let scale = |gradient: Tensor| match (gradient.dtype(), factor.to(gradient.device())?) {
+        (_, factor) if gradient.is_sparse() => ops::scale(gradient, &factor, 0),
+        (dtype, factor) => ops::cast(ops::multiply(gradient, ops::cast(factor, dtype.wide())), dtype),
+    };
+    Ok((gradients.into_iter().map(scale).collect::<Result<_>>()?, norm))
 }
 
 /// The processes that train one model together, each on its own data. The `opsmith-mpi` crate implements this.
@@ -68,7 +72,7 @@ impl Entry {
         self.param.check_writable_from(gradient)?;
         ensure!(dtype.is_float(), DType, "it is {dtype}; optimizers take float dtypes");
         let (here, there) = (param.device(), gradient.device());
-        ensure!(here == there, Device, "it is on {here}, but its gradient is on {there}");
+        ensure!(here == there || gradient.is_sparse(), Device, "it is on {here}, but its gradient is on {there}");
         self.slots.iter().try_for_each(|slot| {
             slot.check_writable_from(&param)?;
             slot.move_to(here)?;
