@@ -7,7 +7,7 @@ use super::{Entry, prose};
 use crate::{
     Files,
     files::MARK,
-    model::{Body, Gradient, Library},
+    model::{Body, Gradient, Kernels, Library},
     names,
     signature::{Ty, TypeRule, joined},
 };
@@ -115,22 +115,35 @@ impl Entry<'_> {
         })
     }
 
-    fn table_row(self) -> Value {
+    fn table_row(self, backends: &[(&str, Kernels)]) -> Value {
         let Self { signature, op, .. } = self;
         let runs = |dtype| signature.dtypes.contains(dtype) && !matches!(op.body, Body::Unimplemented);
+        let cell = |dtype| {
+            let binds = |kernels: &Kernels| {
+                let mut bindings = kernels.bindings.iter().filter(|binding| binding.dtypes.contains(dtype));
+                bindings.any(|binding| kernels.library.catalog.signature(binding.op).name == signature.name)
+            };
+            let others = backends.iter().filter(|(_, kernels)| binds(kernels)).map(|&(name, _)| name);
+            Vec::from_iter(runs(dtype).then_some("cpu").into_iter().chain(others)).join(" ")
+        };
         let elsewhere = match op.body {
             Body::Unimplemented => "",
             Body::View(_) => "view",
             _ if op.composite.is_some() => "composite",
             _ => "CPU fallback",
         };
-        json!({"name": signature.name, "family": op.family, "backends": DType::ALL.map(|dtype| if runs(dtype) { "cpu" } else { "" }), "elsewhere": elsewhere})
+        json!({"name": signature.name, "family": op.family, "backends": DType::ALL.map(cell), "elsewhere": elsewhere})
     }
 }
 
 impl Library {
     /// A page for each family, and a table of all ops by dtype and backend.
     pub fn docs(&self) -> Files {
+        self.docs_with(&[])
+    }
+
+    /// [`docs`](Self::docs), whose table also has the kernels that these named backends bind to this library's ops.
+    pub fn docs_with(&self, backends: &[(&str, Kernels)]) -> Files {
         let (families, mut files) = (self.families(), Files::default());
         let members =
             |family| self.each().filter(move |entry| entry.op.family == family && !entry.signature.backward_kernel);
@@ -141,7 +154,8 @@ impl Library {
                 render(include_str!("../../templates/family.md"), &json!({"mark": MARK, "family": family, "ops": ops})),
             );
         }
-        let ops: Vec<_> = families.iter().flat_map(|&family| members(family)).map(Entry::table_row).collect();
+        let ops: Vec<_> =
+            families.iter().flat_map(|&family| members(family)).map(|entry| entry.table_row(backends)).collect();
         let values = json!({"mark": MARK, "families": families, "dtypes": DType::ALL.map(DType::name), "ops": ops});
         files.insert("README.md", render(include_str!("../../templates/index.md"), &values));
         files
