@@ -47,6 +47,12 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<String>,
     },
+    /// Build target/release/gpu-check, which checks the GPU backend and times it beside PyTorch, and run it
+    #[command(disable_help_flag = true)]
+    GpuCheck {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
     /// Time ops through each interface
     #[command(disable_help_flag = true)]
     Bench {
@@ -81,10 +87,20 @@ fn run(task: Task) -> Result<ExitCode> {
             codegen(root, false)?;
             return cargo_run(root, &Path::new("examples").join(name), &[], &args);
         }
+        Task::Eval { args } if names_a_gpu(&args) => {
+            return cargo_run(root, "extensions/tools".as_ref(), &["--quiet", "--bin", "gpu-eval"], &args);
+        }
+        Task::GpuCheck { args } => return cargo_run(root, "extensions/tools".as_ref(), &["--bin", "gpu-check"], &args),
         Task::Eval { args } => return cargo_run(root, "tools".as_ref(), &["--quiet", "--bin", "eval"], &args),
         Task::Bench { args } => return cargo_run(root, "tools".as_ref(), &["--quiet", "--bin", "bench"], &args),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Whether `eval` is asked for a device other than the CPU, and so needs the GPU backend built.
+fn names_a_gpu(args: &[String]) -> bool {
+    let words: Vec<_> = args.iter().flat_map(|arg| arg.splitn(2, '=')).collect();
+    words.windows(2).any(|pair| matches!(pair, ["--device", "gpu" | "cuda" | "wgpu"]))
 }
 
 fn report(action: &str, paths: &[PathBuf]) {
@@ -95,7 +111,10 @@ fn codegen(root: &Path, check: bool) -> Result {
     let library = Spec::read(ROOT_NAMESPACE, root)?.check()?;
     let mut files = Files::default();
     files.nest("generated", library.rust_crate());
-    files.nest("docs/ops", library.docs());
+    let gpu = Path::new("extensions/gpu/kernels.yaml");
+    let read = || library.check_kernels(&Source::read(gpu.display().to_string(), &root.join(gpu))?);
+    let backends = root.join(gpu).exists().then(read).transpose()?.map(|kernels| ("gpu", kernels));
+    files.nest("docs/ops", library.docs_with(backends.as_slice()));
     files.nest("docs/schema", Library::schemas());
     if !check {
         report("updated", &files.write(root)?);
