@@ -1,9 +1,16 @@
 //! The formulas of the elementwise ops, each named after its op, and the two such ops that need a kernel.
 
-use opsmith_core::program::{Program, Source};
+use opsmith_core::{
+    Dense,
+    program::{Program, Source, Step},
+};
 use smallvec::SmallVec;
 
-use crate::{driver::fuse, prelude::*};
+use crate::{
+    driver::{copy::is_transposed, fuse},
+    prelude::*,
+    reduce::{copy_unpermuted, permuted},
+};
 
 /// Implements [`Functor`] from a closure. It may start with a `cost`, and end with the `special` operands, by a
 /// condition on the same names, and their result.
@@ -75,11 +82,26 @@ pub fn add_n_shape(inputs: &[&Meta]) -> Result<Shape> {
 
 /// Adds `inputs` in order, in one pass over memory.
 pub fn add_n<T: Element<Wide: Number>>(cpu: &Cpu, inputs: &[View<T>], out: Out<T>) -> Result<()> {
-    let sources: SmallVec<[_; 8]> = inputs.iter().map(|input| Source::View(input.erase())).collect();
-    fold(cpu, Functor::<(T::Wide, T::Wide)>::lower(Add, cpu), &sources, out.erase())
+    let inputs: SmallVec<[_; 8]> = inputs.iter().map(|input| input.erase()).collect();
+    fold(cpu, Functor::<(T::Wide, T::Wide)>::lower(Add, cpu), &inputs, out.erase())
 }
 
-fn fold(cpu: &Cpu, step: opsmith_core::program::Step, sources: &[Source], out: AnyOut) -> Result<()> {
+fn fold(cpu: &Cpu, step: Step, inputs: &[AnyView], out: AnyOut) -> Result<()> {
+    if let [first, _, ..] = inputs
+        && is_transposed(first)
+        && inputs.iter().all(|input| input.strides() == first.strides())
+    {
+        // Inputs that are transposed alike are summed as they lie, so that only the sum is transposed.
+        let (strides, mut order): (_, Extents) = (first.strides(), (0..first.rank()).collect());
+        order.sort_unstable_by_key(|&axis| std::cmp::Reverse(strides[axis].unsigned_abs()));
+        let (shape, placement) = permuted(first.shape(), &strides, &order);
+        let inputs: SmallVec<[_; 8]> =
+            inputs.iter().map(|input| input.place(&shape, &placement)).collect::<Result<_>>()?;
+        let mut sum = Dense::allocate(out.dtype(), shape.as_slice().into())?;
+        fold(cpu, step, &inputs, sum.out()?)?;
+        return copy_unpermuted(cpu, sum.view(), &order, out);
+    }
+    let sources: SmallVec<[_; 8]> = inputs.iter().copied().map(Source::View).collect();
     let mut program = Program::default();
     let mut total = program.input(0, out.dtype());
     for number in 1..sources.len() {
@@ -87,7 +109,7 @@ fn fold(cpu: &Cpu, step: opsmith_core::program::Step, sources: &[Source], out: A
         total = program.apply(step, &[total, next])?;
     }
     let total = program.convert(total, out.dtype());
-    fuse::run(cpu, &program, sources, &mut [(total, out)])
+    fuse::run(cpu, &program, &sources, &mut [(total, out)])
 }
 
 #[cfg(test)]

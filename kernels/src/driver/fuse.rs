@@ -72,11 +72,12 @@ fn run_planned(
     if shape.contains(&0) {
         return sinks.iter_mut().try_for_each(|(_, out)| sum::of_nothing(cpu, shape, out.reborrow()));
     }
-    // Walking a transposed input would use one element of each cache line that it loads.
+    // Walking a transposed input would use one element of each cache line that it loads, unless blocks are tall.
     for (number, source) in sources.iter().enumerate() {
         if let Source::View(view) = source
             && !view.is_contiguous()
             && is_transposed(view)
+            && !plan::reads_in_bands(view, program, shape, sinks)
         {
             let (mut packed, mut sources) =
                 (Dense::allocate(view.dtype(), view.shape().into())?, SmallVec::<[_; 16]>::from(sources));

@@ -157,3 +157,13 @@ fn add_n_rounds_a_half_type_once() -> Result<()> {
     assert_eq!(out, terms[0]);
     Ok(())
 }
+
+#[test]
+fn add_n_of_inputs_that_are_transposed_alike() -> Result<()> {
+    let (memory, shape): (Vec<i32>, _) = ((0..600).collect(), [20, 5, 6]);
+    let placement = Placement { strides: [1, -120, 20][..].into(), offset: 480 };
+    let (x, mut out) = (View::strided(&memory, &shape, &placement)?, [0; 600]);
+    add_n(&Cpu::current(), &[x; 3], Out::new(&mut out, &shape)?)?;
+    assert!(out.into_iter().eq(x.to_vec()?.into_iter().map(|x| 3 * x)));
+    Ok(())
+}

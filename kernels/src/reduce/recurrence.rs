@@ -4,6 +4,9 @@
 use super::{copy_unpermuted, has, listed, permuted};
 use crate::prelude::*;
 
+/// So many rows advance together, since each step of one waits for the step before.
+const ABREAST: usize = 4;
+
 /// Starts from `y[0] = first` and steps by `y[i + 1] = x[i] * y[i] + addend[i]`, where `i` counts over the axes `axis`
 /// in row-major order, or against it if `reverse` is set.
 pub fn linear_recurrence<T: Real>(
@@ -32,10 +35,15 @@ pub fn linear_recurrence<T: Real>(
     let addends = addend.as_ref().map(|(addend, to)| packed::<T>(cpu, addend.place(&shape, to)?)).transpose()?;
     let run = |out: &mut [T]| {
         cpu.for_rows(x.len() / (len * width), 4 * len * width, out, |matrices, out| {
-            for (matrix, out) in matrices.zip(out.chunks_exact_mut(len * width)) {
-                let part = matrix * out.len()..(matrix + 1) * out.len();
-                let addends = addends.as_ref().map(|addends| &addends[part.clone()]);
-                step(&factors[part], addends, T::of(first), width, reverse, out);
+            let together = if width == 1 { ABREAST } else { 1 };
+            for (matrix, out) in matrices.step_by(together).zip(out.chunks_mut(together * len * width)) {
+                let (part, first) = (matrix * len * width..matrix * len * width + out.len(), T::of(first));
+                let (factors, addends) = (&factors[part.clone()], addends.as_ref().map(|addends| &addends[part]));
+                match (width, out.len() / len) {
+                    (1, ABREAST) => step_along::<T, ABREAST>(factors, addends, first, len, reverse, out),
+                    (1, _) => step_along::<T, 1>(factors, addends, first, len, reverse, out),
+                    _ => step_across(factors, addends, first, width, reverse, out),
+                }
             }
             Ok(())
         })
@@ -48,22 +56,40 @@ pub fn linear_recurrence<T: Real>(
     copy_unpermuted(cpu, View::new(&results, &shape)?.erase(), &order, out.erase())
 }
 
+/// Steps along rows of `len` elements, `ROWS` of them at a time.
+fn step_along<T: Real, const ROWS: usize>(
+    factors: &[T],
+    addends: Option<&[T]>,
+    first: T,
+    len: usize,
+    reverse: bool,
+    out: &mut [T],
+) {
+    let factors = &factors[..out.len()];
+    for start in (0..out.len()).step_by(ROWS * len) {
+        let mut states = [first; ROWS];
+        for i in (0..len).map(|i| if reverse { len - 1 - i } else { i }) {
+            for (row, state) in states.iter_mut().enumerate() {
+                let at = start + row * len + i;
+                (out[at], *state) = (*state, advance(factors, addends, *state, at));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn advance<T: Real>(factors: &[T], addends: Option<&[T]>, state: T, at: usize) -> T {
+    addends.map_or(factors[at] * state, |addends| factors[at] * state + addends[at])
+}
+
 /// Steps from row to row of one matrix.
-fn step<T: Real>(factors: &[T], addends: Option<&[T]>, first: T, width: usize, reverse: bool, out: &mut [T]) {
+fn step_across<T: Real>(factors: &[T], addends: Option<&[T]>, first: T, width: usize, reverse: bool, out: &mut [T]) {
     let len = out.len() / width;
     let row = |i: usize| if reverse { len - 1 - i } else { i } * width;
-    let next = |state: T, at: usize| addends.map_or(factors[at] * state, |addends| factors[at] * state + addends[at]);
-    if width == 1 {
-        let mut state = first;
-        for at in (0..len).map(row) {
-            (out[at], state) = (state, next(state, at));
-        }
-        return;
-    }
     out[row(0)..][..width].fill(first);
     for i in 1..len {
         for column in 0..width {
-            out[row(i) + column] = next(out[row(i - 1) + column], row(i - 1) + column);
+            out[row(i) + column] = advance(factors, addends, out[row(i - 1) + column], row(i - 1) + column);
         }
     }
 }

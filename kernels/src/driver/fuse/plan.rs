@@ -1,7 +1,7 @@
 //! Checks a program against its operands, and gives each value a place: a slot of L1 scratch, or an output.
 
 use opsmith_core::{
-    Cpu, DType, Element, Result, Scalar, bail, ensure,
+    AnyView, Cpu, DType, Element, Result, Scalar, bail, ensure,
     layout::{self, Extents, Strides},
     match_dtype,
     program::{MAX_ARITY, Node, Program, Reg, Sink, Source, Step},
@@ -22,6 +22,27 @@ use crate::driver::{
 
 /// The bytes of one value in a block. Several such must fit the L1 cache beside the streams that pass through.
 const SLOT_BYTES: usize = 4096;
+/// The same for the L2 cache, where a block is a band of rows of a transposed input.
+const BAND_BYTES: usize = 128 << 10;
+/// The rows of a tile that is transposed in registers.
+const TILE_ROWS: usize = 16;
+
+/// Whether the transposed `view` is better gathered band by band than packed whole, which takes a pass of its own.
+/// A long program would lose more by leaving the L1 cache, and the order of a sum must not depend on strides.
+pub(super) fn reads_in_bands(view: &AnyView, program: &Program, shape: &[usize], sinks: &[Sink]) -> bool {
+    let (&[.., height, width], &[.., 1, _]) = (view.shape(), &view.strides()[..]) else { return false };
+    // A tile of small elements stores parts of lines, and at such widths those lines evict each other.
+    let suits_tiles = match view.dtype().size() {
+        1 => false,
+        2 => width % 256 != 0,
+        _ => true,
+    };
+    suits_tiles
+        && height.min(width) >= TILE_ROWS
+        && width <= BAND_BYTES / (2 * TILE_ROWS * view.dtype().wide().size())
+        && program.nodes().len() <= 12
+        && sinks.iter().all(|(_, out)| out.shape() == shape)
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Place {
@@ -162,7 +183,12 @@ impl Plan {
         }
         let mut merged = Extents::from_slice(shape);
         layout::merge_axes(&mut merged, &mut strides);
-        let walk = Walk::new(merged, SLOT_BYTES / widest);
+        let mut limit = SLOT_BYTES / widest;
+        if sources.iter().any(|source| matches!(source, Source::View(view) if copy::is_transposed(view))) {
+            let width = merged[merged.len() - 1];
+            limit = limit.max((BAND_BYTES / widest / width / TILE_ROWS).clamp(1, 4) * TILE_ROWS * width);
+        }
+        let walk = Walk::new(merged, limit);
         let mut plan = Self {
             slot_bytes: (walk.block_len() * widest).next_multiple_of(64) + OVERSHOOT,
             walk,

@@ -65,6 +65,21 @@ proptest! {
 }
 
 #[test]
+fn a_transposed_input_is_read_whether_in_bands_or_packed() -> Result<()> {
+    for shape @ [planes, height, width] in [[1, 16, 16], [3, 37, 50], [2, 70, 1000], [1, 20, 1500], [2, 5, 300]] {
+        let (memory, cpu): (Vec<i32>, _) = ((0..(planes * height * width) as i32).collect(), Cpu::current());
+        let placement = Placement::new([(height * width) as isize, 1, height as isize][..].into());
+        let (x, y): (_, Vec<i64>) = (View::strided(&memory, &shape, &placement)?, (0..width as i64).collect());
+        let ((program, first, _), mut out) = (program(&cpu)?, vec![0i64; memory.len()]);
+        let sources = [x.erase(), View::new(&y, &shape[2..])?.erase()].map(Source::View);
+        run(&cpu, &program, &sources, &mut [(first, Out::new(&mut out, &shape)?.erase())])?;
+        let expected = x.to_vec()?.into_iter().zip(y.iter().cycle()).map(|(x, y)| 3 * i64::from(x) - y);
+        assert!(out.into_iter().eq(expected), "{shape:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_streamed_output_with_unaligned_ends_is_whole() -> Result<()> {
     let shape = [1_000_001];
     let (x, mut out): (Vec<i32>, _) = ((0..shape[0] as i32).collect(), vec![-1i64; shape[0] + 1]);

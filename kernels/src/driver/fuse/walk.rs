@@ -65,7 +65,7 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    /// `shape` has merged axes and is not empty; a block gets about `limit` elements at most, which is a multiple of 64.
+    /// `shape` has merged axes and is not empty; a block gets about `limit` elements at most.
     pub fn new(shape: Extents, limit: usize) -> Self {
         let width = shape[shape.len() - 1];
         let rows = shape[..shape.len() - 1].iter().product();
