@@ -4,8 +4,12 @@ use std::{
     collections::HashSet,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex, OnceLock},
+    task::{Context, Poll, Waker},
+    thread,
+    time::Duration,
 };
 
+use cubecl::future::block_on;
 use opsmith::{DType, Error, Result, runtime::error};
 
 use crate::{
@@ -108,18 +112,26 @@ impl Adapter {
         outcome
     }
 
-    /// Waits for the streams whose numbers are `wanted`, and needs nothing of the calling thread's own storage.
+    /// Waits for the streams whose numbers are `wanted`. It polls, since an ending thread has lost the storage that
+    /// `block_on` needs.
     pub fn drain(&self, wanted: impl Fn(usize) -> bool) {
         let streams = lock(&self.streams).clone().into_iter().enumerate();
-        let streams: Vec<_> = streams.filter_map(|(number, stream)| stream.filter(|_| wanted(number))).collect();
-        // Whoever reads a result hears of a failure.
-        _ = self.checked(|| streams.iter().try_for_each(|stream| stream.driver.finish())).inspect_err(|error| {
-            lock(&self.failure).get_or_insert(error.to_string());
-        });
+        for stream in streams.filter_map(|(number, stream)| stream.filter(|_| wanted(number))) {
+            // Whoever reads a result hears of a failure.
+            _ = self.waiting(|| {
+                let mut finished = stream.driver.finish();
+                loop {
+                    match finished.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                        Poll::Ready(outcome) => return outcome,
+                        Poll::Pending => thread::sleep(Duration::from_micros(100)),
+                    }
+                }
+            });
+        }
     }
 
     /// Waits for every stream.
     pub fn finish(&self) -> Result<()> {
-        self.streams().iter().try_for_each(|stream| self.waiting(|| stream.driver.finish()))
+        self.streams().iter().try_for_each(|stream| self.waiting(|| block_on(stream.driver.finish())))
     }
 }

@@ -12,6 +12,7 @@ use cubecl::{
     bytes::Bytes,
     device::Device,
     device_handle::DeviceHandle,
+    future::DynFut,
     prelude::*,
     server::{ComputeServer, Handle, ServerError},
     stream_id::StreamId,
@@ -77,8 +78,8 @@ pub trait Driver: Send + Sync {
     fn follow(&self, buffer: Handle) -> Result<()>;
     /// Hands the queued work to the device, and returns an error that queuing met.
     fn flush(&self) -> Result<()>;
-    /// Waits for the stream.
-    fn finish(&self) -> Result<()>;
+    /// Ends once the stream's work so far has.
+    fn finish(&self) -> DynFut<Result<()>>;
     /// Gives unused pages back to the device.
     fn release_memory(&self);
     /// # Safety
@@ -152,8 +153,9 @@ impl<R: Multiply> Driver for Client<R> {
         self.client.flush().map_err(failed)
     }
 
-    fn finish(&self) -> Result<()> {
-        cubecl::future::block_on(self.client.sync()).map_err(failed)
+    fn finish(&self) -> DynFut<Result<()>> {
+        let finished = self.client.sync();
+        Box::pin(async { finished.await.map_err(failed) })
     }
 
     fn release_memory(&self) {

@@ -1,8 +1,8 @@
 //! Errors that a kernel finds in its data, such as an index out of range.
 //!
-//! Nothing waits for them. The first kernel of a stream to find one writes it to the stream's record, which is read
-//! along with the next value. A tensor notes the checks that it depends on, so that it is never read as if it were good,
-//! on any thread.
+//! Nothing waits for them. A launch that finds one writes it to its own slot of the stream's record, which is read along
+//! with the next value. A tensor notes the slots that it depends on, so that it is never read as if it were good, on any
+//! thread, and no other tensor is spoiled.
 
 use std::{
     sync::{Arc, Mutex, OnceLock},
@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use crate::{Stream, lock, memory::Memory};
 
 /// What a kernel [requires](crate::Formula::require) of its data, in the words of its error.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Check {
     /// The kind of the error.
     pub kind: ErrorKind,
@@ -28,63 +28,69 @@ pub struct Check {
     pub expected: String,
 }
 
-/// The record has the launch's token, the number of the check, and the value's two halves.
-const RECORD_BYTES: usize = 16;
+/// After this many checked launches with no value read, the next one reads the record, which bounds what tensors note.
+const SLOTS: usize = 1024;
+/// A slot has a flag, the number of the launch's check, and the value's two halves.
+const SLOT_WORDS: usize = 4;
 
 /// The checked launches of one stream, until somebody reads their record.
 struct Batch {
     stream: &'static Stream,
     thread: ThreadId,
     record: Memory,
-    /// Held while a launch is queued, so that none comes after the reading.
-    log: Mutex<Log>,
-    /// The token of the first launch that failed, and why.
-    verdict: OnceLock<Option<(u32, Error)>>,
-}
-
-struct Log {
-    checks: Vec<Check>,
-    /// Tokens count down, so that the record's atomic maximum keeps the first.
-    next_token: u32,
+    /// The checks of each slot. It is held while a launch is queued, so that none comes after the reading.
+    checks: Mutex<Vec<Vec<Check>>>,
+    /// The slots that have a fault.
+    verdict: OnceLock<Vec<(usize, Error)>>,
 }
 
 impl Batch {
-    fn verdict(&self) -> &Option<(u32, Error)> {
-        let log = lock(&self.log);
-        let read = || {
-            let bytes = self.stream.download(self.record.buffer_for(self.stream)?)?;
-            let [token, check, low, high] = [0, 1, 2, 3].map(|word| u32::from_ne_bytes(bytes.as_chunks().0[word]));
+    fn verdict(&self) -> &[(usize, Error)] {
+        let checks = lock(&self.checks);
+        let fault = |(slot, (bytes, checks)): (usize, (&[u8], &Vec<Check>))| {
+            let [flag, number, low, high] = [0, 1, 2, 3].map(|word| u32::from_ne_bytes(bytes.as_chunks().0[word]));
+            let Check { kind, op, argument, expected } = checks.get(number as usize).filter(|_| flag != 0)?;
             let value = i64::from(high) << 32 | i64::from(low);
-            Ok(log.checks.get(check as usize).filter(|_| token != 0).map(|Check { kind, op, argument, expected }| {
-                (token, Error::new(*kind, format!("`{argument}` holds {value}; expected {expected}")).in_op(op))
-            }))
+            Some((slot, Error::new(*kind, format!("`{argument}` holds {value}; expected {expected}")).in_op(op)))
         };
-        self.verdict.get_or_init(|| read().unwrap_or_else(|error| Some((u32::MAX, error))))
+        self.verdict.get_or_init(|| {
+            match self.record.buffer_for(self.stream).and_then(|record| self.stream.download(record)) {
+                Ok(bytes) => bytes.chunks(4 * SLOT_WORDS).zip(&*checks).enumerate().filter_map(fault).collect(),
+                Err(error) => (0..checks.len()).map(|slot| (slot, error.clone())).collect(),
+            }
+        })
     }
 }
 
-/// For each batch that a tensor depends on, the token of the last launch that it does.
-#[derive(Clone, Default)]
-pub struct Doubts(SmallVec<[(Arc<Batch>, u32); 1]>);
+/// A bit for each slot.
+type Slots = [u64; SLOTS / 64];
+const EVERY_SLOT: Slots = [u64::MAX; SLOTS / 64];
 
-fn acquit(verdict: &Option<(u32, Error)>, token: u32) -> Result<()> {
-    verdict.as_ref().filter(|(first, _)| token <= *first).map_or(Ok(()), |(_, error)| Err(error.clone()))
+/// The first fault among `slots`.
+fn acquit(verdict: &[(usize, Error)], slots: &Slots) -> Result<()> {
+    let fault = verdict.iter().find(|(slot, _)| slots[slot / 64] >> (slot % 64) & 1 == 1);
+    fault.map_or(Ok(()), |(_, error)| Err(error.clone()))
 }
 
+/// The checked launches that a tensor depends on.
+#[derive(Clone, Default)]
+pub struct Doubts(SmallVec<[(Arc<Batch>, Slots); 1]>);
+
 impl Doubts {
-    fn add(&mut self, batch: &Arc<Batch>, token: u32) {
-        match self.0.iter_mut().find(|(known, _)| Arc::ptr_eq(known, batch)) {
-            Some((_, last)) => *last = token.min(*last),
-            None => self.0.push((batch.clone(), token)),
-        }
+    fn slots(&mut self, batch: &Arc<Batch>) -> &mut Slots {
+        let position = self.0.iter().position(|(known, _)| Arc::ptr_eq(known, batch)).unwrap_or_else(|| {
+            self.0.push((batch.clone(), Slots::default()));
+            self.0.len() - 1
+        });
+        &mut self.0[position].1
     }
 
     /// Takes on those of `other` that are still open. One that is known to have failed is an error.
     pub fn inherit(&mut self, other: &Self) -> Result<()> {
-        for (batch, token) in &other.0 {
+        for (batch, slots) in &other.0 {
             match batch.verdict.get() {
-                Some(verdict) => acquit(verdict, *token)?,
-                None => self.add(batch, *token),
+                Some(verdict) => acquit(verdict, slots)?,
+                None => self.slots(batch).iter_mut().zip(slots).for_each(|(own, more)| *own |= more),
             }
         }
         Ok(())
@@ -92,64 +98,52 @@ impl Doubts {
 
     /// Waits for the checks.
     pub fn settle(&self) -> Result<()> {
-        self.0.iter().try_for_each(|(batch, token)| acquit(batch.verdict(), *token))
+        self.0.iter().try_for_each(|(batch, slots)| acquit(batch.verdict(), slots))
     }
 }
 
-/// A stream's open batch.
+/// A stream's checks that its thread has not heard the result of.
 #[derive(Default)]
-pub struct Faults(Mutex<Option<Arc<Batch>>>);
-
-/// What a checked launch is given.
-pub struct Ticket<'a> {
-    pub record: Handle,
-    pub token: u32,
-    log: &'a mut Log,
-}
-
-impl Ticket<'_> {
-    /// The number by which the record names `check`.
-    pub fn number(&mut self, check: &Check) -> u32 {
-        let checks = &mut self.log.checks;
-        let known = checks.iter().rposition(|known| known == check);
-        known.unwrap_or_else(|| {
-            checks.push(check.clone());
-            checks.len() - 1
-        }) as u32
-    }
+pub struct Faults {
+    open: Mutex<Option<Arc<Batch>>>,
+    /// The first fault of the batches before that one.
+    unreported: Mutex<Option<(ThreadId, Error)>>,
 }
 
 impl Faults {
-    /// Runs `launch`, and adds its checks to `doubts`.
+    /// Runs `launch` with the record and the first word of a slot for its `checks`, and adds the slot to `doubts`.
     pub fn checking(
         &self,
         stream: &'static Stream,
+        checks: Vec<Check>,
         doubts: &mut Doubts,
-        launch: impl FnOnce(Ticket) -> Result<()>,
+        launch: impl FnOnce(Handle, u32) -> Result<()>,
     ) -> Result<()> {
         let thread = thread::current().id();
         loop {
-            let open = lock(&self.0).clone().filter(|batch| batch.thread == thread);
+            let open = lock(&self.open).clone().filter(|batch| batch.thread == thread);
             if let Some(batch) = open {
-                let mut log = lock(&batch.log);
-                if batch.verdict.get().is_none() {
-                    let token = log.next_token;
-                    // Past four billion launches, later ones share a token and so share their errors.
-                    log.next_token = (token - 1).max(1);
-                    doubts.add(&batch, token);
-                    return launch(Ticket { record: batch.record.buffer_for(stream)?, token, log: &mut log });
+                let mut slots = lock(&batch.checks);
+                if let (None, slot @ ..SLOTS) = (batch.verdict.get(), slots.len()) {
+                    slots.push(checks);
+                    doubts.slots(&batch)[slot / 64] |= 1 << (slot % 64);
+                    return launch(batch.record.buffer_for(stream)?, (slot * SLOT_WORDS) as u32);
                 }
             }
-            let (record, log) =
-                (Memory::upload(stream, &[0; RECORD_BYTES])?, Log { checks: Vec::new(), next_token: u32::MAX });
-            let batch = Batch { stream, thread, record, log: Mutex::new(log), verdict: OnceLock::new() };
-            *lock(&self.0) = Some(Arc::new(batch));
+            let fault = self.report().err();
+            *lock(&self.unreported) = fault.map(|error| (thread, error));
+            let record = Memory::upload(stream, &[0; 4 * SLOT_WORDS * SLOTS])?;
+            let batch = Batch { stream, thread, record, checks: Mutex::default(), verdict: OnceLock::new() };
+            *lock(&self.open) = Some(Arc::new(batch));
         }
     }
 
     /// Waits for this thread's checks, and gives their first error, once.
     pub fn report(&self) -> Result<()> {
-        let open = lock(&self.0).take().filter(|batch| batch.thread == thread::current().id());
-        open.map_or(Ok(()), |batch| acquit(batch.verdict(), 0))
+        let thread = thread::current().id();
+        let open = lock(&self.open).take().filter(|batch| batch.thread == thread);
+        let latest = open.map_or(Ok(()), |batch| acquit(batch.verdict(), &EVERY_SLOT));
+        let earlier = lock(&self.unreported).take().filter(|(owner, _)| *owner == thread);
+        earlier.map_or(latest, |(_, error)| Err(error))
     }
 }

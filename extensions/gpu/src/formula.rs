@@ -76,8 +76,9 @@ struct Draft {
     memories: Vec<Arc<Memory>>,
     walks: Vec<Walk>,
     constants: Vec<u32>,
-    /// Each with the first of two constants, for the launch's token and the check's number.
-    checks: Vec<(Check, usize)>,
+    checks: Vec<Check>,
+    /// The constant that the launch sets to its slot of the record of faults.
+    slot: Option<usize>,
     has_long: bool,
     /// The first mistake. Keeping it for the launch lets terms have operators.
     error: Option<Error>,
@@ -334,10 +335,14 @@ impl Formula {
     /// reading any value that depends on this launch.
     pub fn require<'f>(&'f self, holds: Term<'f>, shown: Term<'f>, check: Check) {
         let shown = if shown.kind == Kind::Int { shown } else { shown.cast(DType::Int64) };
-        let first = self.draft.borrow().constants.len();
-        let [token, number] = [0; 2].map(|unset| self.words(Kind::Int, &[unset]).id);
-        self.push(Node::Require { holds: holds.cast(DType::Bool).id, shown: shown.id, token, check: number });
-        self.draft.borrow_mut().checks.push((check, first));
+        let (holds, mut draft) = (holds.cast(DType::Bool).id, self.draft.borrow_mut());
+        let Draft { nodes, constants, checks, slot, .. } = &mut *draft;
+        let slot = *slot.get_or_insert_with(|| {
+            constants.push(0);
+            constants.len() - 1
+        });
+        nodes.push(Node::Require { holds, shown: shown.id, slot, check: checks.len() as u32 });
+        checks.push(check);
     }
 
     /// A loop over the ints from `start` to below `end` by `step`. `body` takes the turn and the state, and gives the

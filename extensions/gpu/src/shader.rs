@@ -74,6 +74,7 @@ pub enum Binary {
     Minimum,
     Atan2,
     CopySign,
+    TimesPowerOfTwo,
     And,
     Or,
     Xor,
@@ -171,12 +172,13 @@ pub enum Node {
         value: Id,
         combine: Combine,
     },
-    /// Records a fault in the last buffer, with the value `shown`, unless the condition holds.
+    /// Unless the condition holds, notes the number of the check and the value `shown` in the last buffer, at the word
+    /// that the constant `slot` gives.
     Require {
         holds: Id,
         shown: Id,
-        token: Id,
-        check: Id,
+        slot: usize,
+        check: u32,
     },
 }
 

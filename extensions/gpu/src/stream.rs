@@ -38,9 +38,18 @@ impl Stream {
     /// Puts this stream's later work after all that `others` have been given. The host does not wait for it.
     pub(crate) fn follow_all(&self, others: &[&Self]) -> Result<()> {
         // CubeCL orders a stream after the point at which a buffer was allocated, and not after its last use.
-        others
-            .iter()
-            .try_for_each(|other| self.adapter.checked(|| self.driver.follow(other.driver.allocate(GRAIN_BYTES)?)))
+        let follow = |other: &Self| self.checked(|| self.driver.follow(other.driver.allocate(GRAIN_BYTES)?));
+        others.iter().try_for_each(|other| other.flush().and_then(|()| follow(other)))
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.adapter.waiting(|| self.driver.flush())
+    }
+
+    /// Queues `work`, and returns its own failure. That of earlier work is found first, and fails the device.
+    fn checked(&self, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+        self.flush()?;
+        self.adapter.checked(|| work().and_then(|()| self.driver.flush()))
     }
 
     pub(crate) fn download(&self, buffer: Handle) -> Result<Bytes> {
@@ -78,9 +87,9 @@ impl Stream {
             return Ok(());
         }
         let program = Arc::new(program);
-        self.adapter.checked(|| {
+        self.checked(|| {
             launch(program.clone());
-            self.driver.flush()
+            Ok(())
         })?;
         lock(&self.adapter.proven_programs).insert(program);
         Ok(())
@@ -101,7 +110,7 @@ impl Stream {
             if lock(&self.adapter.proven_products).contains(&product) {
                 return self.driver.multiply(matrices);
             }
-            self.adapter.checked(|| self.driver.multiply(matrices).and_then(|()| self.driver.flush()))?;
+            self.checked(|| self.driver.multiply(matrices))?;
             let mut proven = lock(&self.adapter.proven_products);
             if proven.len() == MAX_PROVEN {
                 proven.clear();

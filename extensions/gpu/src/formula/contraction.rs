@@ -28,14 +28,15 @@ pub enum Role {
 pub enum Factor<'a> {
     /// A tensor with the contraction's rank.
     View(View),
-    Computed(&'a dyn for<'f> Fn(&'f Formula) -> Term<'f>),
+    /// Values of this dtype.
+    Computed(DType, &'a dyn for<'f> Fn(&'f Formula) -> Term<'f>),
 }
 
 impl Factor<'_> {
     fn at<'f>(&self, f: &'f Formula) -> Term<'f> {
         match self {
             Self::View(view) => f.load(view),
-            Self::Computed(value) => value(f),
+            Self::Computed(_, value) => value(f),
         }
     }
 }
@@ -62,6 +63,14 @@ impl Contraction<'_> {
         self.order(&[role]).iter().fold(1, |count, &axis| count.saturating_mul(self.shape[axis]))
     }
 
+    /// The half type that holds both factors exactly, if one does.
+    fn half_dtype(&self) -> Option<DType> {
+        let [x, y] = self.factors.each_ref().map(|factor| match factor {
+            Factor::View(View { dtype, .. }) | Factor::Computed(dtype, _) => *dtype,
+        });
+        Some(x).filter(|_| x == y && x.is_half())
+    }
+
     fn finish<'f>(&self, f: &'f Formula, sum: Term<'f>) {
         f.store(&self.out, self.epilogue.map_or(sum, |epilogue| epilogue(f, sum)));
     }
@@ -73,7 +82,7 @@ impl Contraction<'_> {
             && [batch, rows, columns].into_iter().fold(depth, usize::saturating_mul) > SMALL_WORK
         {
             // Only tensor cores take half types, and no device takes factors that are too large to write out.
-            let half = Some(self.out.dtype).filter(|dtype| dtype.is_half() && stream.limits.has_tensor_cores);
+            let half = self.half_dtype().filter(|_| stream.limits.has_tensor_cores);
             for dtype in half.into_iter().chain([DType::Float32]) {
                 match self.multiply(stream, dtype) {
                     Err(error) if error.kind() == ErrorKind::Declined => {}

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cubecl::server::Handle;
 use opsmith::{
     Result,
     runtime::{
@@ -13,7 +14,6 @@ use opsmith::{
 use super::{Draft, MAX_COUNT, Space, Walk};
 use crate::{
     Stream,
-    faults::Ticket,
     memory::Memory,
     shader::{Binding, Combine, Divisor, Elements, Node, Program, Reading},
 };
@@ -80,7 +80,7 @@ impl<'a> Buffers<'a> {
 }
 
 pub(super) fn launch(stream: &'static Stream, space: &Space, draft: Draft) -> Result<()> {
-    let Draft { mut nodes, memories, walks, constants, checks, has_long, error } = draft;
+    let Draft { mut nodes, memories, walks, constants, checks, slot, has_long, error } = draft;
     error.map_or(Ok(()), Err)?;
     let count = space.count(&space.outer);
     ensure!(
@@ -120,7 +120,7 @@ pub(super) fn launch(stream: &'static Stream, space: &Space, draft: Draft) -> Re
         }
     }
     let mut bindings: Vec<_> = buffers.0.iter().map(|&(_, binding)| binding).collect();
-    bindings.extend(checks.first().map(|_| Binding::Atomic));
+    bindings.extend(slot.map(|_| Binding::Atomic));
     ensure!(
         bindings.len() <= stream.limits.buffers,
         Declined,
@@ -141,12 +141,10 @@ pub(super) fn launch(stream: &'static Stream, space: &Space, draft: Draft) -> Re
     let program =
         Program { nodes, buffers: bindings, ranks, walks: walks.len(), constants: constants.len(), lanes, is_in_rows };
     let mut handles = buffers.0.iter().map(|(memory, _)| memory.buffer_for(stream)).collect::<Result<Vec<_>>>()?;
-    let queue = |ticket: Option<Ticket>| {
-        if let Some(mut ticket) = ticket {
-            for (check, first) in &checks {
-                parameters[first_constant + first..][..2].copy_from_slice(&[ticket.token, ticket.number(check)]);
-            }
-            handles.push(ticket.record);
+    let queue = |record: Option<(Handle, u32)>| {
+        if let Some((constant, (record, first_word))) = slot.zip(record) {
+            parameters[first_constant + constant] = first_word;
+            handles.push(record);
         }
         // SAFETY: a formula's positions are within a view by construction, or are clamped or tested. Lanes past the end
         // stay in the padding of a buffer.
@@ -154,6 +152,6 @@ pub(super) fn launch(stream: &'static Stream, space: &Space, draft: Draft) -> Re
     };
     Stream::deriving(buffers.memories(true), buffers.memories(false), |doubts| match checks.is_empty() {
         true => queue(None),
-        false => stream.faults.checking(stream, doubts, |ticket| queue(Some(ticket))),
+        false => stream.faults.checking(stream, checks, doubts, |record, first_word| queue(Some((record, first_word)))),
     })
 }

@@ -123,7 +123,7 @@ impl Stream {
         )
     }
 
-    /// [`reduce`](Self::reduce) into float32 temporaries of the kept shape, of what `finish` makes of each result.
+    /// [`reduce`](Self::reduce) into float32 temporaries that broadcast to the kept shape, of what `finish` makes of each result.
     pub(crate) fn statistics<const N: usize>(
         &'static self,
         reduction: &Reduction,
@@ -131,6 +131,10 @@ impl Stream {
         element: Element<N>,
         finish: &dyn for<'f> Fn([Term<'f>; N]) -> [Term<'f>; N],
     ) -> Result<[View; N]> {
+        // Over no elements there may be a huge number of results, which are all the same.
+        let extents: Extents = reduction.space.shape.iter().map(|&extent| extent.min(1)).collect();
+        let single = Reduction::over(&extents, |axis| reduction.axes().contains(&axis));
+        let reduction = if extents.contains(&0) { &single } else { reduction };
         let shape = reduction.kept_shape();
         let outs = (0..N).map(|_| self.temporary(DType::Float32, &shape)).collect::<Result<Vec<_>>>()?;
         self.reduce(reduction, reducer, element, &|f, states| {

@@ -138,6 +138,20 @@ impl<'f> Term<'f> {
         self.binary(Binary::MultiplyHigh, other.beside(self), &[Kind::Int])
     }
 
+    /// A fraction and a whole exponent, whose [product](Self::times_power_of_two) is this float.
+    pub(crate) fn split(self) -> [Self; 2] {
+        [Function::Fraction, Function::Exponent].map(|part| self.real(part))
+    }
+
+    pub(crate) fn times_power_of_two(self, exponent: Self) -> Self {
+        self.binary(Binary::TimesPowerOfTwo, exponent, FLOATS)
+    }
+
+    /// Whether a float is neither an infinity nor NaN.
+    pub fn is_finite(self) -> Self {
+        self.abs().below(f64::INFINITY)
+    }
+
     /// `self > other`
     pub fn above(self, other: impl Operand<'f>) -> Self {
         other.beside(self).below(self)

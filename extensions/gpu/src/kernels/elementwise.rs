@@ -155,7 +155,7 @@ fn apply<'f>(f: &'f Formula, op: &dyn Op, dtype: DType, operands: &[Term<'f>]) -
         GreaterEqual => x.at_least(y),
         Isnan => x.is_nan(),
         Isinf => x.abs().equals(f64::INFINITY),
-        Isfinite => x.abs().below(f64::INFINITY),
+        Isfinite => x.is_finite(),
         LogicalNot | BitwiseNot => !x,
         LogicalAnd | BitwiseAnd => x & y,
         LogicalOr | BitwiseOr => x | y,

@@ -34,7 +34,8 @@ impl Sampler<'_> {
             let (nothing, is_plain) = ((!fraction.is_nan()).select(f.float(0.0), fraction), order.equals(0));
             let total = is_plain.cast(DType::Float32);
             if self.mode == Mode::Nearest {
-                stencil.widen(&[tap(whole, total + nothing)]);
+                stencil
+                    .widen(&[Tap { is_read: Some(is_plain & whole.is_within(extent)), ..tap(whole, total + nothing) }]);
             } else {
                 let share = is_plain.select(fraction, order.equals(1).select(slope, 0) + nothing);
                 stencil.widen(&[tap(whole, total - share), tap(whole + 1, share)]);

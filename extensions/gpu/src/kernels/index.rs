@@ -61,15 +61,18 @@ impl Selection {
         Ok(Self::new(with_axis(index).spread(&[axis], shape.len()), &shape, axis, bounds))
     }
 
-    /// Runs `describe` at each selected element, with its place in the other tensor.
-    fn map(&self, stream: &'static Stream, describe: &dyn for<'f> Fn(&'f Formula, &[At<'f>])) -> Result<()> {
+    /// Runs `describe` at each selected element, with the position that its index stands for.
+    fn map_positions(&self, stream: &'static Stream, describe: &dyn for<'f> Fn(&'f Formula, Term<'f>)) -> Result<()> {
         // Indices are checked even where they select nothing.
         if self.shape.contains(&0) {
             return stream.map(&self.indices.shape, &|f| _ = self.bounds.position(f, f.load(&self.indices)));
         }
-        stream.map(&self.shape, &|f| {
-            describe(f, &f.along(self.shape.len(), self.axis, self.bounds.position(f, f.load(&self.indices))))
-        })
+        stream.map(&self.shape, &|f| describe(f, self.bounds.position(f, f.load(&self.indices))))
+    }
+
+    /// [`map_positions`](Self::map_positions), with the element's place in the other tensor.
+    fn map(&self, stream: &'static Stream, describe: &dyn for<'f> Fn(&'f Formula, &[At<'f>])) -> Result<()> {
+        self.map_positions(stream, &|f, position| describe(f, &f.along(self.shape.len(), self.axis, position)))
     }
 
     fn gather(&self, on: On, x: View, out: Tensor) -> Result<()> {
@@ -132,19 +135,19 @@ pub fn put_along_axis(
     }
 }
 
-/// The row that `indices` names, where the formula's shape is theirs and then that of a row; and the place of the
-/// element in a table of such rows.
-fn row<'f>(
-    f: &'f Formula,
-    op: &'static str,
-    argument: &'static str,
+/// Runs `describe` over `shape`, which is that of `indices` and then a row's. It gets the row that is named, and the
+/// place of the element in a table of such rows.
+fn map_rows(
+    stream: &'static Stream,
     indices: Tensor,
-    rows: usize,
-) -> (Term<'f>, [At<'f>; 2]) {
+    bounds: Bounds,
+    shape: &[usize],
+    describe: &dyn for<'f> Fn(&'f Formula, Term<'f>, &[At<'f>]),
+) -> Result<()> {
     let rank = indices.shape().len();
-    let index = f.load(View::from(indices).spread(&Extents::from_iter(0..rank), rank + 1));
-    let row = Bounds { op, argument, extent: rows, wraps: false }.position(f, index);
-    (row, [At::Index(row), At::Axis(rank)])
+    let indices = View::from(indices).spread(&Extents::from_iter(0..rank), rank + 1);
+    Selection::new(indices, shape, rank, bounds)
+        .map_positions(stream, &|f, row| describe(f, row, &[At::Index(row), At::Axis(rank)]))
 }
 
 fn is_not_padding<'f>(row: Term<'f>, padding_idx: Option<i64>, rows: usize) -> Option<Term<'f>> {
@@ -164,26 +167,25 @@ pub fn embedding(
 
 pub fn unpadded_embedding(on: On, x: Tensor, weight: Tensor, padding_idx: Option<i64>, out: Tensor) -> Result<()> {
     let (rows, weight, out) = (weight.shape()[0], View::from(weight).bits(), View::from(out).bits());
-    Stream::of(on)?.map(&out.shape, &|f| {
-        let (row, place) = row(f, "embedding", "x", x, rows);
-        let value = f.read(&weight, &place);
+    let bounds = Bounds { op: "embedding", argument: "x", extent: rows, wraps: false };
+    map_rows(Stream::of(on)?, x, bounds, &out.shape, &|f, row, place| {
+        let value = f.read(&weight, place);
         f.store(&out, is_not_padding(row, padding_idx, rows).map_or(value, |is_kept| is_kept.select(value, 0)));
     })
 }
 
 pub fn embedding_grad(on: On, x: Tensor, indices: Tensor, padding_idx: Option<i64>, out: Tensor) -> Result<()> {
     let (stream, rows) = (Stream::of(on)?, out.shape()[0]);
+    let bounds = Bounds { op: "embedding_grad", argument: "indices", extent: rows, wraps: false };
     stream.accumulate(None, &out.into(), |sums| {
-        stream.map(x.shape(), &|f| {
-            let (row, place) = row(f, "embedding_grad", "indices", indices, rows);
-            f.write(sums, &place, f.load(x), Combine::Add, is_not_padding(row, padding_idx, rows));
+        map_rows(stream, indices, bounds, x.shape(), &|f, row, place| {
+            f.write(sums, place, f.load(x), Combine::Add, is_not_padding(row, padding_idx, rows));
         })
     })
 }
 
 pub fn one_hot(on: On, x: Tensor, _num_classes: i64, out: Tensor) -> Result<()> {
     let axis = x.shape().len();
-    opsmith::runtime::ensure!(x.is_empty() || !out.is_empty(), Declined, "there are indices to check but no classes");
-    Stream::of(on)?
-        .map(out.shape(), &|f| f.store(out, row(f, "one_hot", "x", x, out.shape()[axis]).0.equals(f.coordinate(axis))))
+    let bounds = Bounds { op: "one_hot", argument: "x", extent: out.shape()[axis], wraps: false };
+    map_rows(Stream::of(on)?, x, bounds, out.shape(), &|f, class, _| f.store(out, class.equals(f.coordinate(axis))))
 }

@@ -30,7 +30,7 @@ pub fn matmul(on: On, x: Tensor, y: Tensor, out: Tensor) -> Result<()> {
         .run(Stream::of(on)?)
 }
 
-/// The axes of a convolution's contraction. Those of a pixel are the output's, or for the input's gradient the input's.
+/// The axes of a convolution's contraction.
 const IMAGE: usize = 0;
 const GROUP: usize = 1;
 const FILTER: usize = 2;
@@ -60,10 +60,9 @@ impl<'a> Convolution<'a> {
         Ok(Self { x: grouped(x, 1), weight, out: grouped(out, 1), strides, paddings, dilations })
     }
 
-    /// The contraction's shape, with the pixels of `images`.
-    fn shape(&self, images: &View) -> Extents {
+    fn shape(&self) -> Extents {
         let mut shape = self.weight.shape.clone();
-        (shape[IMAGE], shape[PIXEL[0]], shape[PIXEL[1]]) = (images.shape[0], images.shape[3], images.shape[4]);
+        (shape[IMAGE], shape[PIXEL[0]], shape[PIXEL[1]]) = (self.out.shape[0], self.out.shape[3], self.out.shape[4]);
         shape
     }
 
@@ -71,38 +70,28 @@ impl<'a> Convolution<'a> {
         images.spread(&[IMAGE, GROUP, channel, PIXEL[0], PIXEL[1]], RANK)
     }
 
-    /// The element of `images` at the pixel that `index` gives along each axis, or 0 where that says there is none.
-    fn pixel<'f>(
-        f: &'f Formula,
-        images: &View,
-        channel: usize,
-        index: impl Fn(usize) -> (Term<'f>, Term<'f>),
-    ) -> Term<'f> {
-        let [(row, has_row), (column, has_column)] = [0, 1].map(index);
-        let place = [At::Axis(IMAGE), At::Axis(GROUP), At::Axis(channel), At::Index(row), At::Index(column)];
-        (has_row & has_column).select(f.read(images, &place), 0)
-    }
-
     /// How far a tap is from the start of its window's unpadded position.
     fn reach<'f>(&self, f: &'f Formula, i: usize) -> Term<'f> {
         f.coordinate(TAP[i]) * self.dilations[i] - self.paddings[i]
     }
 
-    /// The element of `x` that a tap meets for a pixel of the output.
+    /// The element of `x` that a tap meets for a pixel of the output, or 0 in the padding.
     fn patch<'f>(&self, f: &'f Formula) -> Term<'f> {
-        Self::pixel(f, &self.x, CHANNEL, |i| {
-            let index = f.coordinate(PIXEL[i]) * self.strides[i] + self.reach(f, i);
-            (index, index.is_within(self.x.shape[3 + i]))
-        })
+        let [row, column] = [0, 1].map(|i| f.coordinate(PIXEL[i]) * self.strides[i] + self.reach(f, i));
+        let place = [At::Axis(IMAGE), At::Axis(GROUP), At::Axis(CHANNEL), At::Index(row), At::Index(column)];
+        (row.is_within(self.x.shape[3]) & column.is_within(self.x.shape[4])).select(f.read(&self.x, &place), 0)
     }
 
-    /// The element of the output for which a tap meets a pixel of `x`.
-    fn reverse_patch<'f>(&self, f: &'f Formula) -> Term<'f> {
-        Self::pixel(f, &self.out, FILTER, |i| {
+    /// The element of `patches` that a tap took from a pixel of `x`, or 0 if it took none.
+    fn taken<'f>(&self, f: &'f Formula, patches: &View) -> Term<'f> {
+        let mut place = f.broadcasting(RANK);
+        let [has_row, has_column] = [0, 1].map(|i| {
             let start = f.coordinate(PIXEL[i]) - self.reach(f, i);
             let index = if self.strides[i] == 1 { start } else { start.floor_divide(self.strides[i]) };
-            (index, index.is_within(self.out.shape[3 + i]) & start.equals(index * self.strides[i]))
-        })
+            place[PIXEL[i]] = At::Index(index);
+            index.is_within(self.out.shape[3 + i]) & start.equals(index * self.strides[i])
+        });
+        (has_row & has_column).select(f.read(patches, &place), 0)
     }
 }
 
@@ -121,9 +110,9 @@ pub fn conv2d(
     let bias = bias
         .map(|bias| View::from(bias).split(0, [conv.out.shape[1], conv.out.shape[2]]).spread(&[GROUP, FILTER], RANK));
     Contraction {
-        shape: &conv.shape(&conv.out),
+        shape: &conv.shape(),
         roles: &[Column, Batch, Row, Depth, Column, Column, Depth, Depth],
-        factors: [Factor::View(conv.weight.clone()), Factor::Computed(&|f| conv.patch(f))],
+        factors: [Factor::View(conv.weight.clone()), Factor::Computed(x.dtype(), &|f| conv.patch(f))],
         epilogue: Some(&|f, sum| bias.as_ref().map_or(sum, |bias| sum + f.load(bias))),
         out: Convolution::spread(&conv.out, FILTER),
     }
@@ -140,15 +129,37 @@ pub fn conv2d_input_grad(
     groups: i64,
     out: Tensor,
 ) -> Result<()> {
-    let conv = Convolution::new([out, weight, grad], [strides, paddings, dilations], groups)?;
-    Contraction {
-        shape: &conv.shape(&conv.x),
-        roles: &[Column, Batch, Depth, Row, Column, Column, Depth, Depth],
-        factors: [Factor::View(conv.weight.clone()), Factor::Computed(&|f| conv.reverse_patch(f))],
-        epilogue: None,
-        out: Convolution::spread(&conv.x, CHANNEL),
+    /// The patches of this many elements are made at a time, unless one image has more.
+    const AT_ONCE: usize = 1 << 24;
+    let (stream, conv) =
+        (Stream::of(on)?, Convolution::new([out, weight, grad], [strides, paddings, dilations], groups)?);
+    if out.is_empty() {
+        return Ok(());
     }
-    .run(Stream::of(on)?)
+    // The product gives the gradient of each patch, and each pixel then sums what was taken from it.
+    let (mut shape, order) = (conv.shape(), [GROUP, CHANNEL, TAP[0], TAP[1], IMAGE, PIXEL[0], PIXEL[1]]);
+    let per_image =
+        order.iter().filter(|&&axis| axis != IMAGE).fold(1, |count: usize, &axis| count.saturating_mul(shape[axis]));
+    let (images, at_once) = (shape[IMAGE], (AT_ONCE / per_image.max(1)).max(1));
+    for first in (0..images).step_by(at_once) {
+        shape[IMAGE] = at_once.min(images - first);
+        let some = |images: &View, channel| Convolution::spread(&images.narrowed(0, first, shape[IMAGE]), channel);
+        let (patches, out) = (stream.temporary_in(DType::Float32, &shape, &order)?, some(&conv.x, CHANNEL));
+        Contraction {
+            shape: &shape,
+            roles: &[Column, Batch, Depth, Row, Column, Column, Row, Row],
+            factors: [Factor::View(conv.weight.clone()), Factor::View(some(&conv.out, FILTER))],
+            epilogue: None,
+            out: patches.clone(),
+        }
+        .run(stream)?;
+        let pixels: Extents = out.shape[..TAP[0]].iter().copied().chain(TAP.map(|axis| shape[axis])).collect();
+        let taps = Reduction::over(&pixels, |axis| TAP.contains(&axis));
+        stream.reduce(&taps, Reducer::sums(DType::Float32), &|f| [conv.taken(f, &patches)], &|f, [sum]| {
+            f.store(&out, sum)
+        })?;
+    }
+    Ok(())
 }
 
 pub fn conv2d_weight_grad(
@@ -163,9 +174,12 @@ pub fn conv2d_weight_grad(
 ) -> Result<()> {
     let conv = Convolution::new([x, out, grad], [strides, paddings, dilations], groups)?;
     Contraction {
-        shape: &conv.shape(&conv.out),
+        shape: &conv.shape(),
         roles: &[Depth, Batch, Row, Column, Depth, Depth, Column, Column],
-        factors: [Factor::View(Convolution::spread(&conv.out, FILTER)), Factor::Computed(&|f| conv.patch(f))],
+        factors: [
+            Factor::View(Convolution::spread(&conv.out, FILTER)),
+            Factor::Computed(x.dtype(), &|f| conv.patch(f)),
+        ],
         epilogue: None,
         out: conv.weight.clone(),
     }

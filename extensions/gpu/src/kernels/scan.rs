@@ -20,7 +20,7 @@ fn sum_between<'f>(f: &'f Formula, x: &View, axis: usize, [start, end]: [Term<'f
     f.repeat([start, end.min(x.shape[axis]), f.int(1)], [f.constant(0, dtype)], add)[0]
 }
 
-fn scan(stream: &'static Stream, x: &View, axis: usize, is_reversed: bool, out: &View) -> Result<()> {
+pub fn scan(stream: &'static Stream, x: &View, axis: usize, is_reversed: bool, out: &View) -> Result<()> {
     let (dtype, mut shape) = (out.dtype.wide(), x.shape.clone());
     shape[axis] = shape[axis].div_ceil(BLOCK);
     let mut carries = None;
@@ -70,43 +70,56 @@ pub fn linear_recurrence(
             .permuted(&order)
     };
     let (shape, rows) = (in_order(x).shape, [x.len() / steps.count(), steps.count()]);
-    let [factors, addends] = [stream.temporary(DType::Float32, &shape)?, stream.temporary(DType::Float32, &shape)?];
-    stream.map(&shape, &|f| {
-        f.store(&factors, f.load(in_order(x)));
-        f.store(&addends, addend.map_or_else(|| f.float(0.0), |addend| f.load(in_order(addend))));
+    let laid_out = Steps::new(stream, &shape, &|f| {
+        let [fraction, exponent] = f.load(in_order(x)).split();
+        [fraction, exponent, addend.map_or_else(|| f.float(0.0), |addend| f.load(in_order(addend)))]
     })?;
-    let states = recur(stream, &factors.reshaped(&rows), &addends.reshaped(&rows), first)?;
+    let states = Steps(laid_out.0.map(|part| part.reshaped(&rows))).states(stream, first)?;
     stream.copy(&states.reshaped(&shape), &in_order(out))
 }
 
-/// The state before each step of a row, where a step multiplies and then adds. A block of steps is such a step too.
-fn recur(stream: &'static Stream, factors: &View, addends: &View, first: f64) -> Result<View> {
-    fn take_steps<'f>(
-        f: &'f Formula,
-        [factors, addends]: [&View; 2],
-        [start, end]: [Term<'f>; 2],
-        state: Term<'f>,
-    ) -> [Term<'f>; 2] {
-        f.repeat([start, end.min(factors.shape[1]), f.int(1)], [f.float(1.0), state], |index, [product, state]| {
-            let [factor, addend] = [factors, addends].map(|steps| f.read(steps, &f.along(2, 1, index)));
-            [product * factor, state * factor + addend]
+/// Rows of steps that multiply a state and then add to it: the factors' fractions, their exponents, and the addends. A
+/// block of steps is such a step too, whose factor may be beyond a float's range though no state is.
+struct Steps([View; 3]);
+
+impl Steps {
+    fn new(
+        stream: &'static Stream,
+        shape: &[usize],
+        step: &dyn for<'f> Fn(&'f Formula) -> [Term<'f>; 3],
+    ) -> Result<Self> {
+        let part = || stream.temporary(DType::Float32, shape);
+        let parts = [part()?, part()?, part()?];
+        stream.map(shape, &|f| parts.iter().zip(step(f)).for_each(|(part, value)| f.store(part, value)))?;
+        Ok(Self(parts))
+    }
+
+    /// The steps from `start` to below `end` as one, whose addend is what they make of `state`.
+    fn joined<'f>(&self, f: &'f Formula, [start, end]: [Term<'f>; 2], state: Term<'f>) -> [Term<'f>; 3] {
+        let range = [start, end.min(self.0[0].shape[1]), f.int(1)];
+        f.repeat(range, [f.float(1.0), f.float(0.0), state], |index, [product, power, state]| {
+            let [fraction, exponent, addend] = self.0.each_ref().map(|part| f.read(part, &f.along(2, 1, index)));
+            let [product, carry] = (product * fraction).split();
+            [product, power + exponent + carry, (state * fraction).times_power_of_two(exponent) + addend]
         })
     }
-    let (blocks, mut starts) = ([factors.shape[0], factors.shape[1].div_ceil(BLOCK)], None);
-    if blocks[1] > 1 {
-        let joined = [stream.temporary(DType::Float32, &blocks)?, stream.temporary(DType::Float32, &blocks)?];
-        stream.map(&blocks, &|f| {
-            let start = f.coordinate(1) * BLOCK;
-            let step = take_steps(f, [factors, addends], [start, start + BLOCK], f.float(0.0));
-            joined.iter().zip(step).for_each(|(out, value)| f.store(out, value));
+
+    /// The state before each step.
+    fn states(&self, stream: &'static Stream, first: f64) -> Result<View> {
+        let (shape, mut starts) = (&self.0[0].shape, None);
+        if shape[1] > BLOCK {
+            let blocks = Self::new(stream, &[shape[0], shape[1].div_ceil(BLOCK)], &|f| {
+                let start = f.coordinate(1) * BLOCK;
+                self.joined(f, [start, start + BLOCK], f.float(0.0))
+            })?;
+            starts = Some(blocks.states(stream, first)?);
+        }
+        let states = stream.temporary(DType::Float32, shape)?;
+        stream.map(shape, &|f| {
+            let block = f.coordinate(1).floor_divide(BLOCK);
+            let start = starts.as_ref().map_or_else(|| f.float(first), |starts| f.read(starts, &f.along(2, 1, block)));
+            f.store(&states, self.joined(f, [block * BLOCK, f.coordinate(1)], start)[2]);
         })?;
-        starts = Some(recur(stream, &joined[0], &joined[1], first)?);
+        Ok(states)
     }
-    let states = stream.temporary(DType::Float32, &factors.shape)?;
-    stream.map(&states.shape, &|f| {
-        let block = f.coordinate(1).floor_divide(BLOCK);
-        let start = starts.as_ref().map_or_else(|| f.float(first), |starts| f.read(starts, &f.along(2, 1, block)));
-        f.store(&states, take_steps(f, [factors, addends], [block * BLOCK, f.coordinate(1)], start)[1]);
-    })?;
-    Ok(states)
 }

@@ -14,7 +14,7 @@ fn lines(x: Tensor, axis: i64) -> Result<Reduction> {
 fn peaks_and_sums(stream: &'static Stream, x: Tensor, axis: i64, finish: fn(Term) -> Term) -> Result<[View; 2]> {
     // An infinite peak has no difference from itself, so the whole line is NaN.
     stream.statistics(&lines(x, axis)?, EXPONENTIAL_SUM, &|f| [f.load(x), f.float(1.0)], &|[peak, sum]| {
-        [peak, peak.abs().below(f64::INFINITY).select(finish(sum), f64::NAN)]
+        [peak, peak.is_finite().select(finish(sum), f64::NAN)]
     })
 }
 
@@ -58,10 +58,11 @@ fn class<'f>(f: &'f Formula, label: Tensor, classes: usize, ignore_index: i64) -
 pub fn cross_entropy(on: On, logits: Tensor, label: Tensor, ignore_index: i64, out: Tensor) -> Result<()> {
     let stream = Stream::of(on)?;
     let [peak, log_sum] = peaks_and_sums(stream, logits, 1, |sum| sum.log())?;
-    stream.map(&peak.shape, &|f| {
+    let shape = [out.len(), 1];
+    stream.map(&shape, &|f| {
         let (class, counts) = class(f, label, logits.shape()[1], ignore_index);
         let loss = f.load(&peak) - f.read(logits, &f.along(2, 1, class)) + f.load(&log_sum);
-        f.store(View::from(out).reshaped(&peak.shape), counts.select(loss, 0));
+        f.store(View::from(out).reshaped(&shape), counts.select(loss, 0));
     })
 }
 

@@ -1,4 +1,4 @@
-//! A weighted sum of the elements around a point, and its adjoint: what resizing and grid sampling share.
+//! A weighted sum of the elements around a point, for resizing and grid sampling.
 
 use super::prelude::*;
 use crate::formula::Place;

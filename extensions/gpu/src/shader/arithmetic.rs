@@ -242,6 +242,7 @@ fn float_binary(#[comptime] function: Binary, x: f32, y: f32) -> f32 {
         Binary::Remainder => math::remainder(x, y),
         Binary::Pow => math::pow(x, y),
         Binary::Atan2 => math::atan2(x, y),
+        Binary::TimesPowerOfTwo => math::times_power_of_two(x, y),
         Binary::CopySign => math::with_sign(x, y),
         // NaN has the greatest key.
         Binary::Maximum => select(sort_key(y) > sort_key(x), y, x),

@@ -189,18 +189,11 @@ impl Unit<'_> {
                 });
                 return None;
             }
-            Node::Require { holds, shown, token, check } => {
+            Node::Require { holds, shown, slot, check } => {
                 let [low, high] = storage::encode(scope, DType::Int64, lane.get(shown));
-                let (token, check) = (lane.get(token).word(scope), lane.get(check).word(scope));
-                require::expand(
-                    scope,
-                    self.buffers[self.buffers.len() - 1].clone().into(),
-                    lane.get(holds).into(),
-                    token,
-                    check,
-                    low,
-                    high,
-                );
+                let (record, slot) =
+                    (self.buffers[self.buffers.len() - 1].clone().into(), self.constants[slot].clone());
+                require::expand(scope, record, lane.get(holds).into(), slot, check.into(), low, high);
                 return None;
             }
             Node::Repeat { .. } => return None,
@@ -208,15 +201,15 @@ impl Unit<'_> {
     }
 }
 
-/// The first unit to raise the token from 0 fills in the rest.
+/// The first unit to raise the slot's flag fills in the rest.
 #[cube]
-fn require(record: &mut Array<Atomic<u32>>, holds: bool, token: u32, check: u32, low: u32, high: u32) {
+fn require(record: &mut Array<Atomic<u32>>, holds: bool, slot: u32, check: u32, low: u32, high: u32) {
     if !holds {
-        let before = record[0].fetch_max(token);
-        if before == 0 {
-            record[1].store(check);
-            record[2].store(low);
-            record[3].store(high);
+        let was_raised = record[slot as usize].swap(1);
+        if was_raised == 0 {
+            record[(slot + 1) as usize].store(check);
+            record[(slot + 2) as usize].store(low);
+            record[(slot + 3) as usize].store(high);
         }
     }
 }

@@ -41,6 +41,8 @@ functions! {
     Round: round,
     Trunc: trunc,
     Sqrt: sqrt,
+    Fraction: fraction,
+    Exponent: exponent,
     Exp: exponential::exp,
     Expm1: exponential::expm1,
     Sinh: exponential::sinh,
@@ -208,4 +210,30 @@ fn trunc(x: f32) -> f32 {
 #[cube]
 fn sqrt(x: f32) -> f32 {
     select(bits(x) > SIGN, opaque(NAN), f32::sqrt(x))
+}
+
+/// Whether `x` is neither 0, nor an infinity, nor NaN.
+#[cube]
+fn is_ordinary(x: f32) -> bool {
+    size_bits(x) - 1 < INFINITY - 1
+}
+
+/// `x / 2^exponent(x)`, whose magnitude is from a half to below 1 if `x` is ordinary.
+#[cube]
+fn fraction(x: f32) -> f32 {
+    let (significand, _exponent) = unpack(x);
+    select(is_ordinary(x), with_sign(f32::reinterpret((significand & 0x7f_ffff) | 0x3f00_0000), x), x)
+}
+
+#[cube]
+fn exponent(x: f32) -> f32 {
+    let (_significand, exponent) = unpack(x);
+    select(is_ordinary(x), f32::cast_from(exponent - 126), 0.0f32)
+}
+
+/// `x * 2^exponent`, for any whole exponent.
+#[cube]
+pub fn times_power_of_two(x: f32, exponent: f32) -> f32 {
+    let whole = i32::cast_from(with_sign(size_up_to(exponent, 500.0f32), exponent));
+    scaled(kept(scaled(x, whole >> 1)), whole - (whole >> 1))
 }

@@ -19,7 +19,7 @@ fn a_bad_index_spoils_what_is_computed_from_it_and_nothing_else() -> Result<()> 
     let x = ramp(&device)?;
     let before = select(&x, [2, -3])?;
     let derived = (select(&x, [0, 1 << 40])? + 1.0)?;
-    let unrelated = (&x * 2.0)?;
+    let (unrelated, after) = ((&x * 2.0)?, select(&x, [1, 0])?);
 
     let error = derived.to_vec::<f32>().unwrap_err();
     assert_eq!((error.kind(), error.op()), (ErrorKind::Index, Some("index_select")));
@@ -30,6 +30,7 @@ fn a_bad_index_spoils_what_is_computed_from_it_and_nothing_else() -> Result<()> 
     assert_eq!(derived.to_vec::<f32>(), Err(error));
     assert_eq!(derived.exp().unwrap_err().kind(), ErrorKind::Index);
     assert_eq!(before.to_vec::<f32>()?, [30.0, 10.0]);
+    assert_eq!(after.to_vec::<f32>()?, [20.0, 10.0]);
     assert_eq!(unrelated.to_vec::<f32>()?, [20.0, 40.0, 60.0]);
     assert_eq!(select(&x, [1, 1])?.to_vec::<f32>()?, [20.0, 20.0]);
     Ok(())
@@ -49,8 +50,24 @@ fn a_fault_whose_result_is_dropped_is_reported_once() -> Result<()> {
     let device = strict_device()?;
     let ints = Tensor::from_vec(vec![4i32, 0, 2], [3])?.to(&device)?;
     drop(ints.floor_divide(&ints)?);
+    // More checks than one record holds.
+    let twos =
+        (0..1100).try_fold(ints.maximum(2)?.minimum(2)?, |twos, _| (&twos * 2)?.floor_divide(&twos)?.max([], true))?;
     assert_eq!(device.synchronize().unwrap_err().kind(), ErrorKind::Arithmetic);
-    device.synchronize()
+    assert_eq!(twos.to_vec::<i32>()?, [2]);
+    Ok(())
+}
+
+#[test]
+fn indices_are_checked_where_they_select_nothing() -> Result<()> {
+    let device = strict_device()?;
+    let (indices, table) = (Tensor::from_vec(vec![0i64, 5, 1], [3])?.to(&device)?, ramp(&device)?.reshape([3, 1])?);
+    let table = table.slice([1], [0], [0], [])?;
+    let fault = |result: Tensor| result.to_vec::<f32>().unwrap_err().kind();
+    assert_eq!(fault(indices.embedding(&table, None, false)?), ErrorKind::Index);
+    assert_eq!(fault(table.index_select(&indices, 0)?), ErrorKind::Index);
+    assert_eq!(fault(indices.one_hot(0)?), ErrorKind::Index);
+    Ok(())
 }
 
 #[test]

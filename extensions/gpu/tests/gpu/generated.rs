@@ -13,7 +13,7 @@ const FUSED: [&str; 4] = ["sgd", "momentum", "adamw", "snake"];
 /// Some samples need the CPU: for a step that is a fraction, a cast to a dtype that the kernels lack, or a gradient that
 /// is a SelectedRows or is computed in such a dtype. They are checked too.
 fn needs_the_cpu(op: &str, dtype: DType) -> bool {
-    matches!(op, "arange" | "cast" | "embedding" | "clip_by_norm")
+    matches!(op, "arange" | "cast" | "embedding")
         || op == "abs" && dtype.is_complex()
         || matches!(dtype, DType::Float64 | DType::Complex64) && !matches!(op, "real" | "imag")
 }

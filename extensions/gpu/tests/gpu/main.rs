@@ -1,6 +1,7 @@
 //! Runs the kernels on the first device that there is, and compares them with the CPU's. It fails if there is none.
 
 mod accuracy;
+mod edges;
 mod errors;
 mod formulas;
 mod fusion;
