@@ -98,6 +98,9 @@ impl Mailbox {
                 thread::park();
                 self.parked.store(false, Relaxed);
                 since = None;
+            } else {
+                // The poster may be waiting for this very core.
+                thread::yield_now();
             }
         }
     }
