@@ -13,6 +13,7 @@ pub(crate) mod pack;
 pub(crate) mod pairs;
 mod plan;
 pub(crate) mod product;
+mod rows;
 pub(crate) mod sink;
 #[cfg(test)]
 pub(crate) mod tests;

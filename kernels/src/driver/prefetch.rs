@@ -1,5 +1,8 @@
 //! Hints for the loops whose next reads the processor cannot foresee.
 
+/// A larger input is taken to lie beyond the L2 cache.
+pub const CACHED_BYTES: usize = 1 << 20;
+
 /// How near to bring the data.
 #[derive(Clone, Copy)]
 pub enum Cache {

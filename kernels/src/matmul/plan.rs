@@ -1,7 +1,7 @@
 //! Chooses the inner loop, the block sizes and the tasks of a product.
 //!
-//! The order in which an element's terms are summed is set by `dots`, `pairs`, `depth` and `depth_parts`, and these
-//! depend on the operands alone. The thread count only decides which task an element falls to.
+//! The order in which an element's terms are summed is set by `dots`, `row_sums`, `pairs`, `depth` and `depth_parts`,
+//! and these depend on the operands alone. The thread count only decides which task an element falls to.
 
 use super::{
     lanes::{MAX_LANES, lanes},
@@ -30,6 +30,8 @@ pub(super) struct Plan {
     pub swapped: bool,
     /// Whether vectors run along the inner axis.
     pub dots: bool,
+    /// Whether the rows of a large right operand are added in turn to the few of the result.
+    pub row_sums: bool,
     /// Whether bfloat16 is multiplied in pairs.
     pub pairs: bool,
     /// Whether each operand is read where it lies.
@@ -76,22 +78,24 @@ impl Plan {
             (m, n, a, b) = (n, m, b.map(Matrix::transposed), a.map(Matrix::transposed));
         }
         let dots = favours_dots(n, k, lanes) && a.is_none_or(|a| a.has_dense_rows());
+        let scattered =
+            |b: Matrix| b.row_step.unsigned_abs() > 256 && b.row_step.unsigned_abs().saturating_mul(k) > RIGHT_BYTES;
+        // With very few rows the time goes into reading the weight, which packing cannot make smaller.
+        let keeps = matches!(product.b, Operand::Weight(..)) && !swapped && !dots && m > 4 && 2 * n > lanes;
+        let streamed = !dots && !keeps && m <= FEW_ROWS && b.is_some_and(|b| b.has_dense_rows() && scattered(b));
+        // For so few rows, reading in order and packing nothing is worth more than keeping the sums in registers.
+        let row_sums = streamed && m <= if b.is_some_and(|b| b.dtype.is_half()) { 4 } else { 2 };
         let brain = |operand: Option<Matrix>| operand.is_some_and(|matrix| matrix.dtype == DType::BFloat16);
-        let pairs = !dots && m > 2 && brain(a) && brain(b) && pairs::available(cpu);
+        let pairs = !dots && !row_sums && m > 2 && brain(a) && brain(b) && pairs::available(cpu);
 
         let a_in_place = a.is_some_and(|a| match (dots, pairs) {
             (true, _) => true,
             (_, true) => pairs::in_place(a).is_some(),
             _ => a.dtype == T::DTYPE && (a.col_step.unsigned_abs() <= 256 || m <= TILE_ROWS || n <= width),
         });
-        let scattered =
-            |b: Matrix| b.row_step.unsigned_abs() > 256 && b.row_step.unsigned_abs().saturating_mul(k) > RIGHT_BYTES;
-        // With very few rows the time goes into reading the weight, which packing cannot make smaller.
-        let keeps = matches!(product.b, Operand::Weight(..)) && !swapped && !dots && m > 4 && 2 * n > lanes;
-        let streamed = !dots && !keeps && m <= FEW_ROWS && b.is_some_and(|b| b.has_dense_rows() && scattered(b));
         let b_in_place = b.is_some_and(|b| match dots {
             true => b.dtype == T::DTYPE && dense_columns(b),
-            false => (streamed || !scattered(b)) && Panels::<T>::in_place(cpu, b).is_some(),
+            false => row_sums || (streamed || !scattered(b)) && Panels::<T>::in_place(cpu, b).is_some(),
         });
         let in_place = [a_in_place, b_in_place];
 
@@ -103,13 +107,8 @@ impl Plan {
             (true, _) if m * n == 1 && in_place == [true; 2] => 32 * MAX_DEPTH,
             (true, _) => 4 * MAX_DEPTH,
             // A few rows at a time, each from end to end, is the order that hardware prefetches.
-            (_, true) => {
-                if m == 1 || !b_in_place {
-                    16 * per_word
-                } else {
-                    64
-                }
-            }
+            (_, true) if b_in_place => 64,
+            (_, true) => 16 * per_word,
             _ => MAX_DEPTH * per_word,
         };
         let span = if depth_parts == 1 { k } else { k.div_ceil(depth_parts).next_multiple_of(16) };
@@ -133,6 +132,7 @@ impl Plan {
         let mut plan = Self {
             swapped,
             dots,
+            row_sums,
             pairs,
             in_place,
             keeps,

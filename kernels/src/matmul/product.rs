@@ -11,6 +11,7 @@ use super::{
     pack::{pack, pack_panels, repacked},
     pairs::{self, pack_pairs},
     plan::{Plan, work},
+    rows::weighted_rows,
     sink::Sink,
     tile::{Panels, Start, multiply, panel_width},
 };
@@ -244,6 +245,8 @@ enum Right<'a, T> {
     Panels(Panels<'a, T>),
     /// Its transpose, for dot products, and whether each result is a single one.
     Columns(Matrix<'a>, bool),
+    /// Itself, for a left operand of few rows.
+    Rows(Matrix<'a>),
 }
 
 impl<T: Real> Right<'_, T> {
@@ -252,6 +255,7 @@ impl<T: Real> Right<'_, T> {
         match self {
             Self::Panels(b) => multiply(cpu, a, b, start, out),
             Self::Columns(b, single) => dots(cpu, a, b, single, start, out),
+            Self::Rows(b) => weighted_rows(cpu, a, b, start, out),
         }
     }
 }
@@ -336,6 +340,7 @@ impl Runner<'_> {
                 (false, true) => {
                     return Right::Columns(repacked(cpu, b.transposed(), buffer, self.pitch(depth.len())), single);
                 }
+                (true, false) if plan.row_sums => return Right::Rows(b),
                 (true, false) => {
                     let panels = Panels::in_place(cpu, b);
                     return Right::Panels(panels.expect("the plan found the layout fit, and tasks get whole vectors"));

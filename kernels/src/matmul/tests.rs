@@ -146,6 +146,31 @@ fn matches_a_plain_loop<T: Element>(batches: [usize; 2], [m, k, n]: [usize; 3], 
     check_epilogue::<T>(&shape, 1 + m % 2, |cpu, out, then| matmul_then(cpu, x, y, out, then)).unwrap();
 }
 
+#[test]
+fn a_few_rows_times_a_large_matrix_match_a_plain_loop() {
+    for (m, k, n) in (1..=5).map(|m| (m, 299 + m, [523, 4203][m % 2])) {
+        let (extents, layouts, special) = ([m, k, n], [m % 3, 0], [1.0, f64::INFINITY][m / 5]);
+        matches_a_plain_loop::<f32>([1, 1], extents, layouts, special);
+        matches_a_plain_loop::<f64>([1, 1], extents, layouts, special);
+        matches_a_plain_loop::<f16>([1, 1], extents, layouts, special);
+        matches_a_plain_loop::<bf16>([2, 2], extents, layouts, special);
+    }
+}
+
+#[test]
+fn a_few_rows_times_a_large_matrix_start_from_the_bias() -> Result<()> {
+    let [m, k, n] = [2, 301, 523];
+    let (a, b) = (vec![1.0f32; m * k], vec![1.0f32; k * n]);
+    let (a, b) = (Matrix::of_rows(&a, m, k, k), Matrix::of_rows(&b, k, n, n));
+    let (steps, lens) = (Vec::from_iter((0..n).map(|i| i as f32)), [[m], [n]]);
+    let (by_row, by_column) = (View::new(&steps[..m], &lens[0])?.erase(), View::new(&steps, &lens[1])?.erase());
+    for (bias, every, period) in [(Bias::Rows(by_row), n, m), (Bias::Columns(by_column), 1, n)] {
+        let expected = Vec::from_iter((0..m * n).map(|i| C128::from((k + i / every % period) as f64)));
+        check::<f32>(&[m, n], &expected, 0.0, |cpu, out| gemm(cpu, a, b, Some(bias), out.erase()));
+    }
+    Ok(())
+}
+
 fn extents() -> impl Strategy<Value = [usize; 3]> {
     let extent = select(vec![0usize, 1, 1, 2, 3, 5, 8, 16, 17, 33, 64, 70, 131, 300, 1100, 4200]);
     let extent = prop_oneof![3 => extent, 1 => 1usize..40, 1 => 500usize..3000];

@@ -12,13 +12,10 @@ use super::{
     unsupported,
 };
 use crate::{
-    driver::prefetch::{Cache, prefetch},
+    driver::prefetch::{CACHED_BYTES, Cache, prefetch},
     prelude::*,
     simd::*,
 };
-
-/// A larger input is taken to lie beyond the L2 cache.
-const CACHED_BYTES: usize = 1 << 20;
 
 /// Finds where along `axis` the results of `reducer` first occur. Without an axis, `x` counts as flattened.
 pub fn locate(cpu: &Cpu, reducer: &Reducer, x: AnyView, axis: Option<i64>, out: Out<i64>) -> Result<()> {

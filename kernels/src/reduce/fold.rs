@@ -9,7 +9,11 @@ use super::{
     stage::Tile,
     unsupported,
 };
-use crate::{prelude::*, simd::*};
+use crate::{
+    driver::prefetch::{CACHED_BYTES, Cache, prefetch},
+    prelude::*,
+    simd::*,
+};
 
 /// A reduction, with its types erased. Reducing the results of its tiles must give the result of the whole.
 #[derive(Clone, Copy)]
@@ -59,6 +63,9 @@ trait Operation<A: Lane> {
     fn combine<S: Simd>(a: A::Vector<S>, b: A::Vector<S>) -> A::Vector<S>;
     fn across<S: Simd>(vector: A::Vector<S>) -> A;
 }
+
+/// How far ahead a long row is fetched.
+const FETCHED_BYTES: usize = 2048;
 
 struct Sum;
 
@@ -174,6 +181,16 @@ fn along<S: Simd, O: Operation<A>, A: Lane, T: Load<A>>(simd: S, x: &[T], tile: 
     let (identity, tail) =
         (A::Vector::<S>::splat(simd, O::IDENTITY), first_lanes::<S, A::Vector<S>>(simd, len % lanes));
     let even = <A::Vector<S> as SimdBase<S>>::Mask::from_bitmask(simd, u64::MAX / 3);
+    let is_far = size_of_val(x) > CACHED_BYTES;
+    let group_of = {
+        #[inline(always)]
+        |group: &[T]| {
+            if is_far {
+                prefetch(group.as_ptr().wrapping_byte_add(FETCHED_BYTES), 8 * lanes, Cache::First);
+            }
+            eight::<S, O, A, T>(simd, group, lanes)
+        }
+    };
     for (row, out) in out.chunks_exact_mut(tile.width).enumerate() {
         let x = &x[row * tile.step..];
         let mut total = identity;
@@ -183,12 +200,12 @@ fn along<S: Simd, O: Operation<A>, A: Lane, T: Load<A>>(simd: S, x: &[T], tile: 
         for block in blocks {
             let mut partial = identity;
             for group in block.chunks_exact(8 * lanes) {
-                partial = O::combine::<S>(partial, eight::<S, O, A, T>(simd, group, lanes));
+                partial = O::combine::<S>(partial, group_of(group));
             }
             total = O::combine::<S>(total, partial);
         }
         for group in groups {
-            total = O::combine::<S>(total, eight::<S, O, A, T>(simd, group, lanes));
+            total = O::combine::<S>(total, group_of(group));
         }
         for single in singles {
             total = O::combine::<S>(total, T::load(simd, single));
